@@ -1,0 +1,1 @@
+//! confed's custom resources.

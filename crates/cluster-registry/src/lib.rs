@@ -1,0 +1,1 @@
+//! Member clusters: credentials, health, claims and watch streams.

@@ -1,0 +1,3 @@
+//! The `confed` command.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Joining members, and importing them from other tools.

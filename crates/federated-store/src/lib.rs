@@ -1,0 +1,1 @@
+//! What every member holds, merged into one view.

@@ -1,0 +1,32 @@
+//! The labels and annotations that confed puts on objects. All of them are stored formats.
+
+/// The API group of confed's resources, and the prefix of its marks.
+pub const GROUP: &str = "confed.dev";
+
+/// The field manager of confed's writes.
+pub const FIELD_MANAGER: &str = "confed";
+
+/// Label on every copy: the name of the installation that made it.
+pub const FEDERATION: &str = "confed.dev/federation";
+
+/// Annotation on every copy: its [`Owner`](crate::Owner).
+pub const OWNER: &str = "confed.dev/owner";
+
+/// Annotation on every copy: its source on the host, as `namespace/name` or `name`.
+pub const SOURCE: &str = "confed.dev/source";
+
+/// Annotation on every copy: the [`Digest`](crate::Digest) of what confed last asked for.
+pub const DIGEST: &str = "confed.dev/digest";
+
+/// Annotation on a copied ConfigMap or Secret: the labels that came from the source, with commas.
+pub const LABELS: &str = "confed.dev/labels";
+
+/// Annotation on a copied ConfigMap or Secret: the annotations that came from the source.
+pub const ANNOTATIONS: &str = "confed.dev/annotations";
+
+/// Annotation on a member's namespace that `createNamespace` made: the installation's name.
+pub const CREATED_BY: &str = "confed.dev/created-by";
+
+/// Label on confed's own objects, such as credentials and checkpoints, which are never copied.
+/// Its value says what the object is.
+pub const INTERNAL: &str = "confed.dev/internal";

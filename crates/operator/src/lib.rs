@@ -1,0 +1,1 @@
+//! The operator process: Lease, settings and HTTP endpoints.

@@ -1,0 +1,1 @@
+//! Every decision that confed makes, as pure functions.

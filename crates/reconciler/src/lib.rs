@@ -1,0 +1,1 @@
+//! Keeps every member's copies right.

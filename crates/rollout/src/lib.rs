@@ -1,0 +1,1 @@
+//! The I/O of rollouts: checkpoints, consumers and restarts.

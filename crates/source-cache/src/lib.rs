@@ -1,0 +1,1 @@
+//! Host objects, held only while something refers to them.
