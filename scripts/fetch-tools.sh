@@ -1,0 +1,136 @@
+#!/usr/bin/env bash
+# Fetches pinned tools into a cache, and prints the folder that holds each one's programs.
+#
+#   fetch-tools.sh [kubernetes] [helm3] [helm4] [cargo-deny]      (default: the first three)
+#
+# CONFED_KUBERNETES    the minor version of Kubernetes (default: scripts/kubernetes-version)
+# CONFED_TOOLS         the cache (default: confed/tools in the user's cache folder)
+# KUBEBUILDER_ASSETS   a folder with etcd, kube-apiserver and kubectl, used instead of the cache
+# CONFED_CONDA         the conda client (default: micromamba, mamba or conda); "none" downloads releases
+# ENVTEST_INDEX        the index of envtest releases, which gives each one's address and checksum
+# HELM_RELEASES        where Helm's releases and their checksums are
+set -euo pipefail
+
+here=$(cd "$(dirname "$0")" && pwd)
+minor=${CONFED_KUBERNETES:-$(cat "$here/kubernetes-version")}
+cache=${CONFED_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/confed/tools}
+envtest_index=${ENVTEST_INDEX:-https://raw.githubusercontent.com/kubernetes-sigs/controller-tools/HEAD/envtest-releases.yaml}
+helm_releases=${HELM_RELEASES:-https://get.helm.sh}
+
+fail() {
+  echo "fetch-tools: $*" >&2
+  exit 1
+}
+
+conda=${CONFED_CONDA:-$(command -v micromamba || command -v mamba || command -v conda || echo none)}
+os=$(uname -s | tr '[:upper:]' '[:lower:]')
+case $(uname -m) in
+  x86_64) arch=amd64 ;;
+  aarch64) arch=arm64 ;;
+  *) arch=$(uname -m) ;;
+esac
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+# from_conda FOLDER PACKAGE...: fails if there is no conda client, or it lacks a package.
+from_conda() {
+  local folder=$1
+  shift
+  [[ $conda != none ]] || return 1
+  "$conda" create --yes --quiet --prefix "$folder" --override-channels --channel conda-forge "$@" >&2 && return
+  echo "fetch-tools: conda-forge did not give $*; trying the official release" >&2
+  rm -rf "$folder"
+  return 1
+}
+
+download() {
+  curl --fail --silent --show-error --location --retry 2 --output "$2" "$1" ||
+    fail "cannot download $1. Check the network, or install micromamba and run this again."
+}
+
+# unpack URL BITS CHECKSUM FOLDER PROGRAM...: installs programs from an archive that has that checksum.
+unpack() {
+  local url=$1 bits=$2 expected=$3 folder=$4 actual program found
+  shift 4
+  download "$url" "$scratch/archive"
+  if command -v "sha${bits}sum" >/dev/null; then
+    actual=$("sha${bits}sum" <"$scratch/archive")
+  else
+    actual=$(shasum -a "$bits" <"$scratch/archive")
+  fi
+  [[ ${actual%% *} == "$expected" ]] ||
+    fail "$url does not match its published checksum, so nothing was installed. Try again."
+  rm -rf "$scratch/files"
+  mkdir -p "$scratch/files" "$folder/bin"
+  tar -xzf "$scratch/archive" -C "$scratch/files"
+  for program; do
+    found=$(find "$scratch/files" -type f -name "$program")
+    [[ -f $found ]] || fail "$url holds no $program"
+    install -m 755 "$found" "$folder/bin/$program"
+  done
+}
+
+fetch_kubernetes() {
+  local packaged release name hash url
+  case $minor in
+    1.30) packaged=1.30.3 release=1.30.0 ;;
+    1.31) packaged=1.31.4 release=1.31.0 ;;
+    1.32) packaged=1.32.3 release=1.32.0 ;;
+    1.33) packaged=1.33.4 release=1.33.0 ;;
+    1.34) packaged=1.34.3 release=1.34.1 ;;
+    *) fail "CONFED_KUBERNETES is $minor; choose one of 1.30 to 1.34, or set KUBEBUILDER_ASSETS" ;;
+  esac
+  from_conda "$1" "kubernetes-server=$packaged" "kubernetes-client=$packaged" etcd=3.4.16 && return
+  name=envtest-v$release-$os-$arch.tar.gz
+  download "$envtest_index" "$scratch/index"
+  hash=$(awk -v name="$name:" '$1 == name {found = 1} found && $1 == "hash:" {print $2; exit}' "$scratch/index")
+  url=$(awk -v name="$name:" '$1 == name {found = 1} found && $1 == "selfLink:" {print $2; exit}' "$scratch/index")
+  [[ -n $hash && -n $url ]] ||
+    fail "$envtest_index lists no $name. Set KUBEBUILDER_ASSETS to a folder with etcd, kube-apiserver and kubectl."
+  unpack "$url" 512 "$hash" "$1" etcd kube-apiserver kubectl
+}
+
+fetch_helm() {
+  local url=$helm_releases/helm-v$2-$os-$arch.tar.gz
+  from_conda "$1" "kubernetes-helm=$2" && return
+  download "$url.sha256sum" "$scratch/sum"
+  unpack "$url" 256 "$(awk '{print $1}' "$scratch/sum")" "$1" helm
+}
+
+fetch_cargo_deny() {
+  from_conda "$1" "cargo-deny=$2" || cargo install --locked --root "$1" "cargo-deny@$2" >&2
+}
+
+# cached NAME FETCH [VERSION]: the marker is written last, so an interrupted fetch starts again.
+cached() {
+  local folder=$cache/$1
+  if [[ ! -f $folder/complete || $(cat "$folder/complete") != "${3:-}" ]]; then
+    echo "fetch-tools: fetching $1 into $folder" >&2
+    rm -rf "$folder"
+    mkdir -p "$cache"
+    "$2" "$folder" "${3:-}"
+    echo "${3:-}" >"$folder/complete"
+  fi
+  echo "$folder/bin"
+}
+
+[[ $# -gt 0 ]] || set -- kubernetes helm3 helm4
+for tool; do
+  case $tool in
+    kubernetes)
+      if [[ -n ${KUBEBUILDER_ASSETS:-} ]]; then
+        for program in etcd kube-apiserver kubectl; do
+          [[ -x $KUBEBUILDER_ASSETS/$program ]] ||
+            fail "KUBEBUILDER_ASSETS ($KUBEBUILDER_ASSETS) has no $program. Add it, or unset the variable."
+        done
+        echo "$KUBEBUILDER_ASSETS"
+      else
+        cached "kubernetes-$minor" fetch_kubernetes
+      fi
+      ;;
+    helm3) cached helm3 fetch_helm 3.19.0 ;;
+    helm4) cached helm4 fetch_helm 4.2.0 ;;
+    cargo-deny) cached cargo-deny fetch_cargo_deny 0.19.0 ;;
+    *) fail "unknown tool $tool; choose from kubernetes, helm3, helm4 and cargo-deny" ;;
+  esac
+done
