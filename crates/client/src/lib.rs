@@ -1,1 +1,29 @@
 //! Talking to one Kubernetes cluster.
+//!
+//! A [`Cluster`] sends each request once, within a deadline, and explains a failure with an
+//! [`Error`] that is safe to show. [`Cluster::watch`] keeps a watch alive for as long as it is held.
+
+mod backoff;
+mod cluster;
+mod discovery;
+mod error;
+mod event;
+mod execute;
+mod items;
+mod kubeconfig;
+mod list;
+mod query;
+mod refusal;
+mod resource;
+mod transport;
+mod watch;
+
+pub use backoff::Backoff;
+pub use cluster::Cluster;
+pub use error::{Cause, Error};
+pub use event::Event;
+pub use execute::SendOptions;
+pub use kubeconfig::member_config;
+pub use query::Query;
+pub use resource::Resource;
+pub use watch::{Watch, WatchEvent, WatchMetrics};

@@ -1,0 +1,91 @@
+//! The handle on one cluster.
+
+use std::{
+    fmt,
+    sync::{Arc, OnceLock},
+};
+
+use http::Request;
+use kube::client::Body;
+use serde_json::Value;
+
+use crate::{
+    Error,
+    discovery::Discovery,
+    member_config,
+    refusal::About,
+    transport::{REQUEST_TIMEOUT, Transport},
+};
+
+/// One cluster's API. Clones share their connections, which close with the last clone and watch.
+///
+/// It connects on first use. It speaks HTTP/2 where the server does, and HTTP/1.1 elsewhere.
+#[derive(Clone)]
+pub struct Cluster(Arc<Inner>);
+
+struct Inner {
+    transport: Arc<Transport>,
+    discovery: Discovery,
+    namespace: String,
+    /// Made on demand, since it costs a task and a queue that most members never need.
+    kube: OnceLock<kube::Client>,
+}
+
+impl Cluster {
+    /// A cluster from a trusted configuration, which may read files and run an exec plugin.
+    pub fn from_config(config: kube::Config) -> Result<Self, Error> {
+        Ok(Self(Arc::new(Inner {
+            namespace: config.default_namespace.clone(),
+            transport: Arc::new(Transport::new(config)?),
+            discovery: Discovery::default(),
+            kube: OnceLock::new(),
+        })))
+    }
+
+    /// A cluster from an untrusted kubeconfig, which [`member_config`] checks first.
+    pub async fn from_member_kubeconfig(kubeconfig: &[u8]) -> Result<Self, Error> {
+        Self::from_config(member_config(kubeconfig)?)
+    }
+
+    /// A typed client on the same connections. Call it inside a Tokio runtime.
+    ///
+    /// It never retries, all but its watches have a deadline of 30 s, and refusals about Secrets are
+    /// reworded. [`Error::from`] classifies its errors.
+    pub fn kube(&self) -> kube::Client {
+        self.0.kube.get_or_init(|| self.0.transport.clone().kube(&self.0.namespace)).clone()
+    }
+
+    /// The server's URL.
+    pub fn server(&self) -> &http::Uri {
+        self.0.transport.server()
+    }
+
+    /// GETs a JSON object that is not a resource, such as `/version`. `path` is used as it is.
+    pub async fn get_path(&self, path: &str) -> Result<Value, Error> {
+        let request = Request::new(Body::empty());
+        self.transport()
+            .request(path, request, REQUEST_TIMEOUT, About::default())
+            .await?
+            .object()
+            .await
+    }
+
+    /// Makes later requests use a new connection, for when the present one seems dead.
+    pub fn reconnect(&self) {
+        self.0.transport.reconnect();
+    }
+
+    pub(crate) fn transport(&self) -> &Transport {
+        &self.0.transport
+    }
+
+    pub(crate) fn discovery(&self) -> &Discovery {
+        &self.0.discovery
+    }
+}
+
+impl fmt::Debug for Cluster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Cluster").field(self.server()).finish()
+    }
+}

@@ -1,0 +1,110 @@
+//! Finds out how a cluster serves a kind, and remembers it.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use confed_model::Kind;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::{Cause, Cluster, Error, Resource, resource::group_path};
+
+const HIT_LIFETIME: Duration = Duration::from_secs(600);
+/// Long enough that a burst of requests shares one failure, short enough to notice a new CRD.
+const MISS_LIFETIME: Duration = Duration::from_secs(1);
+
+/// An answer and its expiry. The lock is held while asking, so concurrent callers ask once.
+type Slot = Arc<tokio::sync::Mutex<Option<(Result<Resource, Error>, Instant)>>>;
+
+#[derive(Default)]
+pub(crate) struct Discovery(Mutex<HashMap<(Kind, Option<String>), Slot>>);
+
+impl Discovery {
+    /// Forgets `kind` if `error` shows that it is no longer served as it was.
+    pub(crate) fn note(&self, kind: &Kind, error: &Error) {
+        if error.cause() == Cause::KindMissing {
+            self.0.lock().retain(|(known, _), _| known != kind);
+        }
+    }
+}
+
+impl Cluster {
+    /// How the cluster serves `kind`, in `version` or else in the most preferred one that has it.
+    ///
+    /// Answers are cached, failures for a second. The kinds that confed always uses need no request.
+    pub async fn resource(&self, kind: &Kind, version: Option<&str>) -> Result<Resource, Error> {
+        // Callers may hold a whole apiVersion.
+        let version = version.map(|text| text.split_once('/').map_or(text, |(_, version)| version));
+        if let Some(resource) = well_known(kind).filter(|_| matches!(version, None | Some("v1"))) {
+            return Ok(resource);
+        }
+        let key = (kind.clone(), version.map(str::to_owned));
+        let slot = self.discovery().0.lock().entry(key).or_default().clone();
+        let mut slot = slot.lock().await;
+        if let Some((answer, _)) = slot.as_ref().filter(|(_, expiry)| Instant::now() < *expiry) {
+            return answer.clone();
+        }
+        let answer = Box::pin(self.discover(kind, version)).await;
+        let lifetime = if answer.is_ok() { HIT_LIFETIME } else { MISS_LIFETIME };
+        *slot = Some((answer.clone(), Instant::now() + lifetime));
+        answer
+    }
+
+    async fn discover(&self, kind: &Kind, version: Option<&str>) -> Result<Resource, Error> {
+        let versions = match version {
+            Some(version) => vec![version.to_owned()],
+            None if kind.group().is_empty() => vec!["v1".to_owned()],
+            None => {
+                let group = self.describe(kind.group(), None).await?;
+                let others = group["versions"].as_array().into_iter().flatten();
+                let all = std::iter::once(&group["preferredVersion"]).chain(others);
+                let mut all: Vec<_> = all.filter_map(|one| one["version"].as_str()).collect();
+                all.dedup();
+                all.into_iter().map(str::to_owned).collect()
+            }
+        };
+        for version in versions {
+            let served = self.describe(kind.group(), Some(&version)).await?;
+            for entry in served["resources"].as_array().into_iter().flatten() {
+                let plural = entry["name"].as_str().filter(|name| !name.contains('/'));
+                if let Some(plural) = plural.filter(|_| entry["kind"] == kind.name()) {
+                    let namespaced = entry["namespaced"] == true;
+                    return Ok(Resource {
+                        kind: kind.clone(),
+                        version,
+                        plural: plural.into(),
+                        namespaced,
+                    });
+                }
+            }
+        }
+        let version = version.map(|version| format!(" in version {version}")).unwrap_or_default();
+        let message = format!("the cluster does not serve the kind {kind}{version}");
+        Err(Error::new(Cause::KindMissing, message))
+    }
+
+    /// A discovery document, or null if there is none.
+    async fn describe(
+        &self,
+        group: &str,
+        version: Option<&str>,
+    ) -> Result<serde_json::Value, Error> {
+        match self.get_path(&group_path(group, version)?).await {
+            Err(error) if matches!(error.cause(), Cause::KindMissing | Cause::NotFound) => {
+                Ok(serde_json::Value::Null)
+            }
+            answer => answer,
+        }
+    }
+}
+
+fn well_known(kind: &Kind) -> Option<Resource> {
+    let (plural, namespaced) = match kind.as_str() {
+        "ConfigMap" => ("configmaps", true),
+        "Secret" => ("secrets", true),
+        "Namespace" => ("namespaces", false),
+        "Event" => ("events", true),
+        "Lease.coordination.k8s.io" => ("leases", true),
+        _ => return None,
+    };
+    Some(Resource { kind: kind.clone(), version: "v1".into(), plural: plural.into(), namespaced })
+}

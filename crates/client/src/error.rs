@@ -1,0 +1,171 @@
+//! Why a request failed.
+
+use std::{error::Error as StdError, sync::Arc, time::Duration};
+
+/// The most characters that a message keeps.
+const LONGEST_MESSAGE: usize = 512;
+
+/// A failed request. It displays as one line of bounded length that holds no Secret's value.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    cause: Cause,
+    message: Arc<str>,
+    retry_after: Option<Duration>,
+}
+
+/// The class of an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Cause {
+    /// The kubeconfig is malformed or not allowed, or its credentials cannot be loaded.
+    Kubeconfig,
+    /// The server's or the proxy's name does not resolve.
+    Dns,
+    /// No connection could be made, or it broke.
+    Connect,
+    /// The TLS handshake failed.
+    Tls,
+    /// No answer came in time. A write may still have happened.
+    Timeout,
+    /// 401: the credentials are not accepted.
+    Unauthorized,
+    /// 403: RBAC, a quota or admission refused.
+    Forbidden,
+    /// 404: the object does not exist.
+    NotFound,
+    /// 404 on a create: the object's namespace does not exist.
+    NamespaceMissing,
+    /// The cluster does not serve the kind, or not in that version.
+    KindMissing,
+    /// 409 on a create: the name is taken.
+    AlreadyExists,
+    /// 409: a precondition does not hold.
+    Conflict,
+    /// 410: the resource version is too old.
+    Expired,
+    /// 422: the write changes a field that cannot change.
+    Immutable,
+    /// The request or its object is not acceptable.
+    Invalid,
+    /// 429: the server asks for fewer requests.
+    Throttled,
+    /// The server failed, or its answer makes no sense.
+    Server,
+    /// The caller's own check stopped the request before it was sent.
+    Withheld,
+}
+
+impl Cause {
+    /// The cause as the reason of a condition or an event.
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::Kubeconfig => "InvalidKubeconfig",
+            Self::Dns => "DNSFailed",
+            Self::Connect => "ConnectionFailed",
+            Self::Tls => "TLSFailed",
+            Self::Timeout => "Timeout",
+            Self::Unauthorized => "Unauthorized",
+            Self::Forbidden => "Forbidden",
+            Self::NotFound => "NotFound",
+            Self::NamespaceMissing => "NamespaceMissing",
+            Self::KindMissing => "KindMissing",
+            Self::AlreadyExists => "AlreadyExists",
+            Self::Conflict => "Conflict",
+            Self::Expired => "Expired",
+            Self::Immutable => "Immutable",
+            Self::Invalid => "Invalid",
+            Self::Throttled => "Throttled",
+            Self::Server => "ServerError",
+            Self::Withheld => "Withheld",
+        }
+    }
+
+    /// Whether the server was not reached, or did not answer.
+    pub fn is_unreachable(self) -> bool {
+        matches!(self, Self::Dns | Self::Connect | Self::Tls | Self::Timeout)
+    }
+}
+
+impl Error {
+    /// An error with `message`, which is cut to one line of at most 512 characters.
+    pub fn new(cause: Cause, message: impl AsRef<str>) -> Self {
+        let mut rest = message.as_ref().chars().map(|c| if c.is_control() { ' ' } else { c });
+        let mut line: String = rest.by_ref().take(LONGEST_MESSAGE - 3).collect();
+        if rest.next().is_some() {
+            line.push_str("...");
+        }
+        Self { cause, message: line.trim().into(), retry_after: None }
+    }
+
+    /// The same error, with the pause that the server asked for.
+    pub fn with_retry_after(self, pause: Duration) -> Self {
+        Self { retry_after: Some(pause), ..self }
+    }
+
+    /// The class of the failure.
+    pub fn cause(&self) -> Cause {
+        self.cause
+    }
+
+    /// The pause that the server asked for. It is not capped.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.retry_after
+    }
+
+    /// Classifies a failure below HTTP, which happened during `step`.
+    pub(crate) fn transport(step: &str, error: &(dyn StdError + 'static)) -> Self {
+        let mut cause = Cause::Connect;
+        let mut innermost = error;
+        for link in std::iter::successors(Some(error), |link| beneath(*link)) {
+            if let Some(known) = link.downcast_ref::<Self>() {
+                return known.clone();
+            } else if link.is::<kube::client::AuthError>() {
+                return crate::kubeconfig::unusable_credentials(link);
+            } else if link.is::<rustls::Error>() {
+                return Self::new(Cause::Tls, format!("{step}: TLS: {link}"));
+            } else if link.downcast_ref::<hyper::Error>().is_some_and(hyper::Error::is_timeout) {
+                cause = Cause::Timeout;
+            }
+            innermost = link;
+        }
+        Self::new(cause, format!("{step}: {innermost}"))
+    }
+}
+
+/// `io::Error::source` skips the error that it wraps, which is the one that tells the cause.
+fn beneath<'a>(error: &'a (dyn StdError + 'static)) -> Option<&'a (dyn StdError + 'static)> {
+    match error.downcast_ref::<std::io::Error>().and_then(std::io::Error::get_ref) {
+        Some(wrapped) => Some(wrapped),
+        None => error.source(),
+    }
+}
+
+/// Classifies the failure of a request made through [`Cluster::kube`](crate::Cluster::kube).
+impl From<kube::Error> for Error {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => {
+                let body = serde_json::to_value(&status).unwrap_or_default();
+                crate::refusal::classify(status.code, &body, crate::refusal::About::default())
+            }
+            // The decoder's own message quotes the value that it stumbled on.
+            kube::Error::SerdeError(_) => {
+                Self::new(Cause::Server, "the server's answer does not have the expected shape")
+            }
+            other => Self::transport("the request failed", &other),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_is_one_bounded_line() {
+        let text = Error::new(Cause::Invalid, "é\n\u{1b}".repeat(10_000)).to_string();
+        assert_eq!(text.chars().count(), LONGEST_MESSAGE);
+        assert!(!text.contains(char::is_control));
+    }
+}

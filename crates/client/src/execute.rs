@@ -1,0 +1,146 @@
+//! One request about one object.
+
+use std::{fmt::Write, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use confed_model::{Action, ObjectKey, Operation, marks::FIELD_MANAGER};
+use http::{HeaderValue, Method, Request, header::CONTENT_TYPE};
+use serde_json::{Value, json};
+
+use crate::{
+    Cause, Cluster, Error,
+    refusal::About,
+    resource::check_name,
+    transport::{Permit, REQUEST_TIMEOUT},
+};
+
+const JSON: &str = "application/json";
+
+/// How [`Cluster::execute_with`] sends a request.
+#[derive(Clone)]
+pub struct SendOptions {
+    timeout: Duration,
+    permit: Option<Permit>,
+}
+
+impl SendOptions {
+    /// The request may take `timeout`, from connecting to the end of the answer.
+    pub fn within(timeout: Duration) -> Self {
+        Self { timeout, permit: None }
+    }
+
+    /// Asks `permit` once a connection is ready, just before the request is handed to it. On `false`
+    /// nothing is sent, and the error's cause is [`Cause::Withheld`].
+    pub fn only_if(self, permit: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        Self { permit: Some(Permit(Arc::new(permit))), ..self }
+    }
+}
+
+impl Cluster {
+    /// Sends `operation` as exactly one request, and returns the server's answer within 30 s.
+    ///
+    /// The first use of an uncommon kind also asks discovery. A delete's answer may be a `Status`.
+    /// Dropping the future abandons the request, which may still take effect.
+    pub async fn execute(&self, operation: &Operation) -> Result<Value, Error> {
+        self.execute_with(operation, SendOptions::within(REQUEST_TIMEOUT)).await
+    }
+
+    /// [`execute`](Self::execute), with another deadline or a last check.
+    pub async fn execute_with(
+        &self,
+        operation: &Operation,
+        options: SendOptions,
+    ) -> Result<Value, Error> {
+        self.send_operation(operation, "", options).await
+    }
+
+    /// [`execute`](Self::execute), on the object's `status` subresource.
+    pub async fn execute_on_status(&self, operation: &Operation) -> Result<Value, Error> {
+        self.send_operation(operation, "/status", SendOptions::within(REQUEST_TIMEOUT)).await
+    }
+
+    /// Reads an object. `None` means that the server said that it does not exist.
+    pub async fn get(&self, key: &ObjectKey) -> Result<Option<Value>, Error> {
+        match self.execute(&Operation::new(key.clone(), Action::Read)).await {
+            Err(error) if error.cause() == Cause::NotFound => Ok(None),
+            answer => answer.map(Some),
+        }
+    }
+
+    async fn send_operation(
+        &self,
+        operation: &Operation,
+        subresource: &str,
+        options: SendOptions,
+    ) -> Result<Value, Error> {
+        let Operation { key, action, .. } = operation;
+        check_name(key.name())?;
+        let resource = self.resource(key.kind(), operation.version.as_deref()).await?;
+        let (method, content_type, body) = encode(operation)?;
+        let is_apply = matches!(action, Action::Apply(_) | Action::ApplyNew(_));
+        let is_post = method == Method::POST;
+        let mut path = resource.path(Some(key.namespace()), (!is_post).then(|| key.name()))?;
+        path.push_str(subresource);
+        if !matches!(method, Method::GET | Method::DELETE) {
+            let force = if is_apply { "&force=true" } else { "" };
+            let dry_run = if operation.dry_run { "&dryRun=All" } else { "" };
+            path.extend(["?fieldManager=", FIELD_MANAGER, force, dry_run]);
+        }
+        let mut request = Request::new(body.into());
+        *request.method_mut() = method;
+        request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+        if let Some(permit) = options.permit {
+            request.extensions_mut().insert(permit);
+        }
+        let about = About { kind: Some(key.kind()), may_create: is_post || is_apply };
+        let reply = self.transport().request(&path, request, options.timeout, about).await;
+        reply.inspect_err(|error| self.discovery().note(key.kind(), error))?.object().await
+    }
+}
+
+fn encode(operation: &Operation) -> Result<(Method, &'static str, Bytes), Error> {
+    Ok(match &operation.action {
+        Action::Read => (Method::GET, JSON, Bytes::new()),
+        Action::Create(body) => (Method::POST, JSON, body.clone()),
+        Action::Replace(body) => (Method::PUT, JSON, body.clone()),
+        Action::Patch(body) => (Method::PATCH, "application/merge-patch+json", body.clone()),
+        Action::Apply(body) | Action::ApplyNew(body) => {
+            (Method::PATCH, "application/apply-patch+yaml", escape_for_yaml(body))
+        }
+        Action::Delete(version) => {
+            // A delete with a body ignores its query, so the dry run has to be asked for here.
+            let dry_run: &[&str] = if operation.dry_run { &["All"] } else { &[] };
+            let options = json!({
+                "preconditions": {"resourceVersion": version.to_string()},
+                "propagationPolicy": "Background",
+                "dryRun": dry_run,
+            });
+            (Method::DELETE, JSON, options.to_string().into())
+        }
+        other => return Err(Error::new(Cause::Invalid, format!("cannot send a {other:?}"))),
+    })
+}
+
+/// The server reads an apply as YAML, which refuses or folds these characters unless they are
+/// escaped. Others stay as they are, because it also refuses an escaped surrogate pair.
+fn escape_for_yaml(json: &Bytes) -> Bytes {
+    let is_fragile = |c: char| {
+        matches!(
+            c,
+            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
+        )
+    };
+    let Some(text) = str::from_utf8(json).ok().filter(|text| text.contains(is_fragile)) else {
+        return json.clone();
+    };
+    let mut escaped = String::with_capacity(text.len() + 16);
+    for c in text.chars() {
+        if is_fragile(c) {
+            // Writing to a String cannot fail.
+            let _ = write!(escaped, "\\u{:04x}", u32::from(c));
+        } else {
+            escaped.push(c);
+        }
+    }
+    escaped.into()
+}

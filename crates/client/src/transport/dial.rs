@@ -1,0 +1,181 @@
+//! Opens a byte stream to the server: TCP, perhaps a proxy, then TLS.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::future::BoxFuture;
+use http::Uri;
+use hyper_util::{
+    client::{
+        legacy::connect::{
+            HttpConnector,
+            dns::Name,
+            proxy::{SocksV5, Tunnel},
+        },
+        proxy::matcher::{Intercept, Matcher},
+    },
+    rt::TokioIo,
+};
+use kube::{Config, client::ConfigExt};
+use rustls::{ClientConfig, pki_types::ServerName};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_rustls::TlsConnector;
+use tower::{Service, ServiceExt, service_fn};
+
+use crate::{
+    Cause, Error,
+    kubeconfig::{invalid, unusable_credentials},
+};
+
+const KEEPALIVE: Duration = Duration::from_secs(15);
+
+pub(super) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
+
+pub(super) struct Dialed {
+    pub(super) io: TokioIo<Box<dyn Io>>,
+    pub(super) http2: bool,
+}
+
+pub(super) struct Dialer {
+    server: Uri,
+    proxy: Option<Intercept>,
+    tls: Option<(Tls, ServerName<'static>)>,
+}
+
+enum Tls {
+    Fixed(Arc<ClientConfig>),
+    /// An exec plugin's client certificate expires, so each connection asks for one.
+    FromPlugin(Box<Config>),
+}
+
+impl Dialer {
+    pub(super) fn new(config: &Config) -> Result<Self, Error> {
+        let server = config.cluster_url.clone();
+        let proxy = config.proxy_url.as_ref().map(|url| {
+            let proxy = Matcher::builder().all(url.to_string()).build().intercept(&server);
+            let known = |proxy: &Intercept| {
+                matches!(proxy.uri().scheme_str(), Some("http" | "https" | "socks5" | "socks5h"))
+            };
+            proxy
+                .filter(known)
+                .ok_or_else(|| invalid("has a proxy that is not http, https or socks5"))
+        });
+        let proxy = proxy.transpose()?;
+        if server.scheme_str() == Some("http") {
+            return Ok(Self { server, proxy, tls: None });
+        }
+        let name = config.tls_server_name.as_deref().filter(|name| !name.is_empty());
+        let name = server_name(name.or(server.host()).unwrap_or_default())?;
+        let tls = match config.auth_info.exec {
+            Some(_) => Tls::FromPlugin(Box::new(config.clone())),
+            None => Tls::Fixed(tls_config(config)?),
+        };
+        Ok(Self { server, proxy, tls: Some((tls, name)) })
+    }
+
+    /// The server's host and port, for messages.
+    pub(super) fn address(&self) -> &str {
+        address(&self.server)
+    }
+
+    pub(super) async fn dial(&self) -> Result<Dialed, Error> {
+        let Some((tls, name)) = &self.tls else {
+            return Ok(Dialed { io: TokioIo::new(self.reach(None).await?), http2: false });
+        };
+        let config = match tls {
+            Tls::Fixed(config) => config.clone(),
+            Tls::FromPlugin(config) => {
+                let config = config.clone();
+                let loaded = tokio::task::spawn_blocking(move || tls_config(&config)).await;
+                loaded.map_err(|error| unusable_credentials(&error))??
+            }
+        };
+        let stream = self.reach(Some(&config)).await?;
+        let stream = TlsConnector::from(config).connect(name.clone(), stream).await;
+        let stream = stream.map_err(|error| cannot_connect(&self.server, &error))?;
+        let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+        Ok(Dialed { io: TokioIo::new(Box::new(stream)), http2 })
+    }
+
+    async fn reach(&self, tls: Option<&ClientConfig>) -> Result<Box<dyn Io>, Error> {
+        let Some(proxy) = &self.proxy else { return tcp(self.server.clone()).await };
+        let uri = proxy.uri().clone();
+        let mut stream = tcp(uri.clone()).await?;
+        if uri.scheme_str() == Some("https") {
+            let mut config =
+                tls.ok_or_else(|| invalid("has an https proxy for an http server"))?.clone();
+            config.alpn_protocols.clear();
+            let name = server_name(uri.host().unwrap_or_default())?;
+            let secured = TlsConnector::from(Arc::new(config)).connect(name, stream).await;
+            stream = Box::new(secured.map_err(|error| cannot_connect(&uri, &error))?);
+        }
+        let mut stream = Some(TokioIo::new(stream));
+        let opened = service_fn(move |_: Uri| {
+            std::future::ready(stream.take().ok_or(std::io::Error::other("already used")))
+        });
+        let step = format!("the proxy {} did not connect to {}", address(&uri), self.address());
+        // The proxy protocols have no default port.
+        let port = self.server.port_u16().unwrap_or(if tls.is_some() { 443 } else { 80 });
+        let target = format!("https://{}:{port}", self.server.host().unwrap_or_default());
+        let target: Uri = target.parse().map_err(|error| Error::transport(&step, &error))?;
+        let tunnel = if matches!(uri.scheme_str(), Some("http" | "https")) {
+            let mut tunnel = Tunnel::new(uri, opened);
+            if let Some(credentials) = proxy.basic_auth() {
+                tunnel = tunnel.with_auth(credentials.clone());
+            }
+            call(tunnel, target).await.map_err(|error| Error::transport(&step, &error))?
+        } else {
+            let mut socks = SocksV5::new(uri, opened);
+            if let Some((user, password)) = proxy.raw_auth() {
+                socks = socks.with_auth(user.to_owned(), password.to_owned());
+            }
+            call(socks, target).await.map_err(|error| Error::transport(&step, &error))?
+        };
+        Ok(tunnel.into_inner())
+    }
+}
+
+/// Boxed, because the compiler cannot prove `Send` for a connector's future inside an async fn.
+fn call<S>(connector: S, uri: Uri) -> BoxFuture<'static, Result<S::Response, S::Error>>
+where
+    S: Service<Uri, Future: Send> + Send + 'static,
+{
+    Box::pin(connector.oneshot(uri))
+}
+
+async fn tcp(uri: Uri) -> Result<Box<dyn Io>, Error> {
+    let mut connector = HttpConnector::new_with_resolver(service_fn(|name: Name| async move {
+        let found = tokio::net::lookup_host((name.to_string(), 0)).await;
+        found.map_err(|error| Error::new(Cause::Dns, format!("cannot resolve {name}: {error}")))
+    }));
+    connector.enforce_http(false);
+    connector.set_nodelay(true);
+    connector.set_keepalive(Some(KEEPALIVE));
+    connector.set_keepalive_interval(Some(KEEPALIVE));
+    let stream = call(connector, uri.clone()).await;
+    Ok(Box::new(stream.map_err(|error| cannot_connect(&uri, &error))?.into_inner()))
+}
+
+fn tls_config(config: &Config) -> Result<Arc<ClientConfig>, Error> {
+    if config.root_cert.as_ref().is_some_and(Vec::is_empty) && !config.accept_invalid_certs {
+        return Err(invalid("has a certificate authority that holds no PEM certificate"));
+    }
+    let mut tls = config.rustls_client_config().map_err(|error| unusable_credentials(&error))?;
+    tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    // The default session cache is allocated up front, for hundreds of servers.
+    tls.resumption = rustls::client::Resumption::disabled();
+    Ok(Arc::new(tls))
+}
+
+fn server_name(host: &str) -> Result<ServerName<'static>, Error> {
+    ServerName::try_from(host.trim_matches(['[', ']']).to_owned())
+        .map_err(|_| invalid("has a server, proxy or tls-server-name that is not a host name"))
+}
+
+fn address(uri: &Uri) -> &str {
+    uri.authority().map_or("", |authority| authority.as_str())
+}
+
+fn cannot_connect(uri: &Uri, error: &(dyn std::error::Error + 'static)) -> Error {
+    Error::transport(&format!("cannot connect to {}", address(uri)), error)
+}

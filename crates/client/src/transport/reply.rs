@@ -1,0 +1,106 @@
+//! The body of a response.
+
+use std::{
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use hyper::body::{Body, Frame, Incoming};
+use serde_json::Value;
+use tokio::time::{Instant, Sleep, sleep_until};
+
+use super::pool::Lease;
+use crate::{Cause, Error};
+
+/// The most bytes that one object may take as JSON. etcd stores far less.
+const LARGEST_OBJECT: usize = 32 << 20;
+
+/// A body that holds its connection, and fails if it has to wait past its deadline.
+pub(crate) struct Reply {
+    body: Incoming,
+    lease: Option<Lease>,
+    deadline: Option<Instant>,
+    /// Made only when there is something to wait for.
+    timer: Option<Pin<Box<Sleep>>>,
+}
+
+impl Reply {
+    pub(super) fn new(body: Incoming, lease: Lease) -> Self {
+        Self { body, lease: Some(lease), deadline: None, timer: None }
+    }
+
+    pub(crate) fn set_deadline(&mut self, deadline: Option<Instant>) {
+        if self.deadline != deadline {
+            (self.deadline, self.timer) = (deadline, None);
+        }
+    }
+
+    /// The next bytes, or `None` at the end.
+    pub(crate) async fn chunk(&mut self) -> Result<Option<Bytes>, Error> {
+        while let Some(frame) = self.frame().await {
+            if let Ok(data) = frame?.into_data() {
+                return Ok(Some(data));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The whole body as one JSON object.
+    pub(crate) async fn object(mut self) -> Result<Value, Error> {
+        let first = self.chunk().await?.unwrap_or_default();
+        let Some(second) = self.chunk().await? else {
+            return parse_object(&first);
+        };
+        let mut whole = [first, second].concat();
+        while let Some(chunk) = self.chunk().await? {
+            append(&mut whole, &chunk)?;
+        }
+        parse_object(&whole)
+    }
+}
+
+/// Adds to the text of one object, unless that makes it implausibly large.
+pub(crate) fn append(text: &mut Vec<u8>, more: &[u8]) -> Result<(), Error> {
+    if text.len() + more.len() > LARGEST_OBJECT {
+        return Err(Error::new(Cause::Server, "the server sent an object of more than 32 MiB"));
+    }
+    text.extend_from_slice(more);
+    Ok(())
+}
+
+pub(crate) fn parse_object(text: &[u8]) -> Result<Value, Error> {
+    serde_json::from_slice(text).ok().filter(Value::is_object).ok_or_else(|| {
+        Error::new(Cause::Server, "the answer is not a JSON object; check the server's URL")
+    })
+}
+
+impl Body for Reply {
+    type Data = Bytes;
+    type Error = Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+        match Pin::new(&mut self.body).poll_frame(cx) {
+            Poll::Ready(Some(frame)) => Poll::Ready(Some(frame.map_err(|error| {
+                self.lease = None;
+                Error::transport("the answer was cut short", &error)
+            }))),
+            Poll::Ready(None) => {
+                if let Some(lease) = self.lease.take() {
+                    lease.release();
+                }
+                Poll::Ready(None)
+            }
+            Poll::Pending => {
+                let Some(deadline) = self.deadline else { return Poll::Pending };
+                let timer = self.timer.get_or_insert_with(|| Box::pin(sleep_until(deadline)));
+                let late = |()| Some(Err(Error::new(Cause::Timeout, "the server went silent")));
+                timer.as_mut().poll(cx).map(late)
+            }
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! Watches that look after themselves.
+
+mod metrics;
+mod session;
+mod supervisor;
+
+use std::{
+    fmt,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use confed_model::ResourceVersion;
+use futures::{Stream, StreamExt, stream::BoxStream};
+use parking_lot::Mutex;
+use serde_json::Value;
+
+pub use self::metrics::WatchMetrics;
+use self::{metrics::Series, supervisor::Supervisor};
+use crate::{Cluster, Error, Query};
+
+/// What a [`Watch`] reports.
+#[derive(Clone)]
+pub enum WatchEvent {
+    /// A list starts. Discard what an unfinished one gave.
+    Listing,
+    /// An object in that list.
+    Listed(Value),
+    /// The list is complete at this version: an object that was not in it does not exist.
+    Synced(ResourceVersion),
+    /// An object was added or changed, or began to match.
+    Applied(Value),
+    /// An object was deleted, or stopped matching. This is its last matching state.
+    Deleted(Value),
+    /// An attempt failed, and another follows. What is known is stale until `Resumed` or `Synced`.
+    Failed(Error),
+    /// The watch is open again at its position. Whatever it missed follows.
+    Resumed,
+}
+
+/// Leaves objects out, since they may be Secrets.
+impl fmt::Debug for WatchEvent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Listing => f.write_str("Listing"),
+            Self::Listed(object) => write!(f, "Listed({})", object["metadata"]["name"]),
+            Self::Synced(version) => write!(f, "Synced({version})"),
+            Self::Applied(object) => write!(f, "Applied({})", object["metadata"]["name"]),
+            Self::Deleted(object) => write!(f, "Deleted({})", object["metadata"]["name"]),
+            Self::Failed(error) => write!(f, "Failed({error})"),
+            Self::Resumed => f.write_str("Resumed"),
+        }
+    }
+}
+
+/// A stream of [`WatchEvent`]s that never ends. It works only while it is polled.
+///
+/// The request behind it is renewed from its last version every 20 to 30 s, and one that went silent
+/// is replaced within 40 s. It lists again only if that version is gone or lies in the server's
+/// future, or if the kind was not served. Cancelling `next()` loses nothing.
+pub struct Watch {
+    shared: Arc<Shared>,
+    events: BoxStream<'static, WatchEvent>,
+}
+
+/// What outlives a move to another [`Cluster`].
+struct Shared {
+    query: Query,
+    lists: bool,
+    series: Series,
+    position: Mutex<Option<ResourceVersion>>,
+}
+
+impl Shared {
+    fn position(&self) -> Option<ResourceVersion> {
+        *self.position.lock()
+    }
+
+    fn set_position(&self, position: Option<ResourceVersion>) {
+        *self.position.lock() = position;
+    }
+}
+
+impl Cluster {
+    /// Lists what `query` matches, then follows it.
+    pub fn watch(&self, query: Query, metrics: WatchMetrics) -> Watch {
+        Watch::new(self, query, metrics, true, None)
+    }
+
+    /// Follows `query` from `version`. It starts with `Resumed`, and lists only if it has to.
+    pub fn watch_from(
+        &self,
+        query: Query,
+        version: ResourceVersion,
+        metrics: WatchMetrics,
+    ) -> Watch {
+        Watch::new(self, query, metrics, true, Some(version))
+    }
+
+    /// Follows `query` from now, and never lists.
+    ///
+    /// There is no `Listing` or `Listed`. `Synced` means that every change after that version will
+    /// be reported, and that earlier ones may have been missed.
+    pub fn watch_from_now(&self, query: Query, metrics: WatchMetrics) -> Watch {
+        Watch::new(self, query, metrics, false, None)
+    }
+}
+
+impl Watch {
+    fn new(
+        cluster: &Cluster,
+        query: Query,
+        metrics: WatchMetrics,
+        lists: bool,
+        position: Option<ResourceVersion>,
+    ) -> Self {
+        let series = metrics.series(query.kind.clone());
+        let shared = Arc::new(Shared { query, lists, series, position: Mutex::new(position) });
+        Self { events: supervise(cluster, &shared), shared }
+    }
+
+    /// The version up to which everything has been reported. `None` until a list is complete.
+    pub fn position(&self) -> Option<ResourceVersion> {
+        self.shared.position()
+    }
+
+    /// Goes on from the same position through `cluster`, which must reach the same cluster, as with
+    /// new credentials. `Resumed` follows, or a new list if there is no position.
+    pub fn move_to(&mut self, cluster: &Cluster) {
+        self.events = supervise(cluster, &self.shared);
+    }
+}
+
+fn supervise(cluster: &Cluster, shared: &Arc<Shared>) -> BoxStream<'static, WatchEvent> {
+    // Boxed, since it is moved in and out of the future for each event.
+    let supervisor = Box::new(Supervisor::new(cluster.clone(), shared.clone()));
+    futures::stream::unfold(supervisor, |mut supervisor| async move {
+        // One chunk holds many events, so reading alone would seldom yield to other tasks.
+        tokio::task::coop::consume_budget().await;
+        Some((supervisor.next().await, supervisor))
+    })
+    .boxed()
+}
+
+impl Stream for Watch {
+    type Item = WatchEvent;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<WatchEvent>> {
+        self.events.poll_next_unpin(cx)
+    }
+}

@@ -1,0 +1,125 @@
+//! One watch request, from its start to its end.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use confed_model::ResourceVersion;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use crate::{
+    Cause, Cluster, Error, Query, Resource,
+    refusal::{About, classify},
+    transport::{Reply, append, parse_object},
+};
+
+const METADATA: &str =
+    "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+/// The server is asked to end the watch after this many seconds, which shows that it was alive.
+const LIFETIME: std::ops::RangeInclusive<u64> = 20..=30;
+/// How overdue that end may be before the watch counts as dead.
+const GRACE: Duration = Duration::from_secs(8);
+const OPEN_TIMEOUT: Duration = Duration::from_secs(15);
+
+pub(super) enum Notice {
+    Applied(Value),
+    Deleted(Value),
+    Bookmark(ResourceVersion),
+    /// The server ended the watch, when it was asked to or before.
+    Ended {
+        on_time: bool,
+    },
+}
+
+pub(super) struct Session {
+    resource: Resource,
+    reply: Reply,
+    unread: Bytes,
+    asked: Instant,
+    due: Instant,
+}
+
+impl Session {
+    pub(super) async fn open(
+        cluster: &Cluster,
+        query: &Query,
+        from: ResourceVersion,
+    ) -> Result<Self, Error> {
+        let resource = cluster.resource(&query.kind, query.version.as_deref()).await?;
+        let seconds = fastrand::u64(LIFETIME);
+        let parameters = [
+            ("watch", "true"),
+            ("allowWatchBookmarks", "true"),
+            ("resourceVersion", &from.to_string()),
+            ("timeoutSeconds", &seconds.to_string()),
+        ];
+        let path = query.path(&resource, &parameters)?;
+        let (request, about) = (query.request(METADATA), About::kind(&query.kind));
+        let asked = Instant::now();
+        let reply = cluster.transport().request(&path, request, OPEN_TIMEOUT, about).await;
+        let reply = reply.inspect_err(|error| cluster.discovery().note(&query.kind, error))?;
+        Ok(Self {
+            resource,
+            reply,
+            unread: Bytes::new(),
+            asked,
+            due: asked + Duration::from_secs(seconds),
+        })
+    }
+
+    pub(super) fn age(&self) -> Duration {
+        self.asked.elapsed()
+    }
+
+    pub(super) async fn next(&mut self) -> Result<Notice, Error> {
+        let Some(mut event) = self.line().await? else {
+            return Ok(Notice::Ended {
+                on_time: Instant::now() + Duration::from_secs(1) >= self.due,
+            });
+        };
+        let mut object = event["object"].take();
+        let notice = match event["type"].as_str().filter(|_| object.is_object()) {
+            Some("ADDED" | "MODIFIED") => Notice::Applied,
+            Some("DELETED") => Notice::Deleted,
+            Some("BOOKMARK") => return Ok(Notice::Bookmark(ResourceVersion::of(&object))),
+            Some("ERROR") => {
+                let code = object["code"].as_u64().and_then(|code| code.try_into().ok());
+                return Err(classify(
+                    code.unwrap_or(500),
+                    &object,
+                    About::kind(&self.resource.kind),
+                ));
+            }
+            _ => {
+                return Err(Error::new(Cause::Server, "the watch sent something that is no event"));
+            }
+        };
+        self.resource.stamp(&mut object);
+        Ok(notice(object))
+    }
+
+    /// The next event. No buffer outlives it, so a large object leaves nothing behind.
+    async fn line(&mut self) -> Result<Option<Value>, Error> {
+        let mut start = Vec::new();
+        loop {
+            if let Some(end) = memchr::memchr(b'\n', &self.unread) {
+                let rest = self.unread.split_to(end + 1);
+                if !start.is_empty() {
+                    append(&mut start, &rest)?;
+                    return parse_object(&start).map(Some);
+                } else if !rest.trim_ascii().is_empty() {
+                    return parse_object(&rest).map(Some);
+                }
+                continue;
+            }
+            append(&mut start, &std::mem::take(&mut self.unread))?;
+            // A backlog that is still arriving after the end was due is not silence.
+            self.reply.set_deadline(Some(self.due.max(Instant::now()) + GRACE));
+            match self.reply.chunk().await? {
+                Some(chunk) => self.unread = chunk,
+                None if start.is_empty() => return Ok(None),
+                None => return Err(Error::new(Cause::Connect, "the watch ended inside an event")),
+            }
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! The state machine that keeps a watch going.
+
+use std::{sync::Arc, time::Duration};
+
+use confed_model::ResourceVersion;
+
+use super::{
+    Shared, WatchEvent,
+    metrics::Restart,
+    session::{Notice, Session},
+};
+use crate::{
+    Backoff, Cause, Cluster, Error,
+    list::{Lister, Step},
+};
+
+/// A watch that lasted this long was working, so the next failure starts a new backoff.
+const STABLE: Duration = Duration::from_secs(5);
+
+enum State {
+    /// Find a position, or check that the one held is still in the server's past.
+    Start,
+    StartList,
+    Listing(Box<Lister>),
+    Open(ResourceVersion),
+    Watching(Box<Session>),
+}
+
+pub(super) struct Supervisor {
+    cluster: Cluster,
+    shared: Arc<Shared>,
+    state: State,
+    backoff: Backoff,
+    pause: Option<Duration>,
+    /// The consumer has yet to hear that the watch is live.
+    interrupted: bool,
+}
+
+impl Supervisor {
+    pub(super) fn new(cluster: Cluster, shared: Arc<Shared>) -> Self {
+        let backoff = Backoff::default();
+        Self { cluster, shared, state: State::Start, backoff, pause: None, interrupted: true }
+    }
+
+    pub(super) async fn next(&mut self) -> WatchEvent {
+        loop {
+            if let Some(pause) = self.pause.take() {
+                tokio::time::sleep(pause).await;
+            }
+            let event = self.step().await.unwrap_or_else(|error| self.recover(error));
+            if let Some(event) = event {
+                return event;
+            }
+        }
+    }
+
+    /// Leaves the state at `Start` unless it gets further.
+    async fn step(&mut self) -> Result<Option<WatchEvent>, Error> {
+        let query = &self.shared.query;
+        match std::mem::replace(&mut self.state, State::Start) {
+            State::Start => Box::pin(self.start()).await,
+            State::StartList => {
+                let lister = Box::pin(Lister::new(&self.cluster, query.clone())).await?;
+                self.state = State::Listing(Box::new(lister));
+                Ok(None)
+            }
+            State::Listing(mut lister) => match lister.next().await? {
+                Step::Item(object) => {
+                    self.state = State::Listing(lister);
+                    Ok(Some(WatchEvent::Listed(object)))
+                }
+                Step::Complete(version) => Ok(Some(self.synced(version))),
+            },
+            State::Open(version) => {
+                let session = Box::pin(Session::open(&self.cluster, query, version)).await?;
+                self.state = State::Watching(Box::new(session));
+                Ok(std::mem::take(&mut self.interrupted).then_some(WatchEvent::Resumed))
+            }
+            State::Watching(session) => self.follow(session).await,
+        }
+    }
+
+    async fn start(&mut self) -> Result<Option<WatchEvent>, Error> {
+        let position = self.shared.position();
+        if position.is_none() && self.shared.lists {
+            self.state = State::StartList;
+            return Ok(Some(WatchEvent::Listing));
+        }
+        let current = self.cluster.current_version(&self.shared.query).await?;
+        match position {
+            None => return Ok(Some(self.synced(current))),
+            // A server accepts a watch from its future, and then says nothing.
+            Some(position) if current < position => self.lose_position(Restart::Rewound),
+            Some(position) => self.state = State::Open(position),
+        }
+        Ok(None)
+    }
+
+    async fn follow(&mut self, mut session: Box<Session>) -> Result<Option<WatchEvent>, Error> {
+        let notice = session.next().await;
+        if session.age() >= STABLE {
+            self.backoff = Backoff::default();
+        }
+        let notice = notice?;
+        self.shared.series.seen();
+        let (version, event) = match notice {
+            Notice::Applied(object) => {
+                (ResourceVersion::of(&object), Some(WatchEvent::Applied(object)))
+            }
+            Notice::Deleted(object) => {
+                (ResourceVersion::of(&object), Some(WatchEvent::Deleted(object)))
+            }
+            Notice::Bookmark(version) => (version, None),
+            Notice::Ended { on_time } => {
+                match self.shared.position().filter(|_| on_time) {
+                    Some(position) => self.state = State::Open(position),
+                    None => self.pause = Some(self.backoff.step()),
+                }
+                return Ok(None);
+            }
+        };
+        self.shared.set_position(self.shared.position().max(Some(version)));
+        self.state = State::Watching(session);
+        Ok(event)
+    }
+
+    fn synced(&mut self, version: ResourceVersion) -> WatchEvent {
+        self.shared.series.seen();
+        self.shared.set_position(Some(version));
+        self.state = State::Open(version);
+        self.interrupted = false;
+        WatchEvent::Synced(version)
+    }
+
+    fn lose_position(&mut self, why: Restart) {
+        self.shared.series.restarted(why);
+        self.shared.set_position(None);
+    }
+
+    fn recover(&mut self, error: Error) -> Option<WatchEvent> {
+        self.pause = Some(self.backoff.after(&error));
+        match error.cause() {
+            Cause::Expired => {
+                self.lose_position(Restart::Expired);
+                return None;
+            }
+            // If the kind comes back, its objects are new ones.
+            Cause::KindMissing => self.lose_position(Restart::Failed),
+            Cause::Timeout => {
+                self.shared.series.restarted(Restart::Silent);
+                self.cluster.reconnect();
+            }
+            _ => self.shared.series.restarted(Restart::Failed),
+        }
+        self.interrupted = true;
+        Some(WatchEvent::Failed(error))
+    }
+}
