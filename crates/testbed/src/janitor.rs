@@ -5,7 +5,7 @@
 
 use std::io::Write;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -33,17 +33,21 @@ struct Janitor {
 static JANITOR: LazyLock<Janitor> = LazyLock::new(|| {
     let folder = tempfile::Builder::new().prefix("confed-testbed-").tempdir();
     let folder = folder.expect("create a scratch folder").keep();
-    let shell = Command::new("/bin/sh")
+    Janitor { shell: Mutex::new(start_shell(&folder)), folder }
+});
+
+/// In a process group of its own, so that it survives a signal to ours.
+fn start_shell(folder: &Path) -> Child {
+    Command::new("/bin/sh")
         .args(["-c", SCRIPT])
-        .arg(&folder)
+        .arg(folder)
         .stdin(Stdio::piped())
         .stdout(Stdio::null())
         .stderr(Stdio::null())
         .process_group(0)
         .spawn()
-        .expect("start /bin/sh");
-    Janitor { shell: Mutex::new(shell), folder }
-});
+        .expect("start /bin/sh")
+}
 
 /// Has the process group led by `pid` killed when this process ends.
 pub(crate) fn watch(pid: u32) {
@@ -79,4 +83,29 @@ pub fn scratch_file(name: &str, content: impl AsRef<[u8]>) -> PathBuf {
     let path = scratch_folder("file").join(name);
     std::fs::write(&path, content).expect("write a scratch file");
     path
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::process::ExitStatusExt;
+
+    use super::*;
+
+    #[test]
+    fn when_the_pipe_closes_watched_children_die_and_forgotten_ones_live() {
+        let sleeper = || Command::new("sleep").arg("60").process_group(0).spawn().unwrap();
+        let mut children = [sleeper(), sleeper(), sleeper()];
+        let [a, b, c] = children.each_ref().map(Child::id);
+        let folder = scratch_folder("janitor");
+        let mut shell = start_shell(&folder);
+        let lines = format!("watch {a}\nwatch {b}\nwatch {c}\nforget {b}\n");
+        shell.stdin.take().unwrap().write_all(lines.as_bytes()).unwrap();
+        shell.wait().unwrap();
+
+        let forgotten = rustix::process::Pid::from_child(&children[1]);
+        rustix::process::kill_process(forgotten, rustix::process::Signal::TERM).unwrap();
+        let signals = children.each_mut().map(|child| child.wait().unwrap().signal());
+        assert_eq!(signals, [Some(9), Some(15), Some(9)]);
+        assert!(!folder.exists());
+    }
 }

@@ -1,5 +1,6 @@
 //! The test bed's own tests: every other test relies on these faults and records being real.
 
+mod fetch;
 mod proxy;
 mod server;
 

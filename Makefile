@@ -1,0 +1,51 @@
+# docs/contributing.md describes these targets and their variables.
+
+CARGO ?= cargo
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+# Extra arguments for `make test`, `make soak` and `make bench`.
+ARGS ?=
+
+.PHONY: help tools demo test test-oldest test-e2e soak bench lint generate dist
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+tools: ## Fetch etcd, Kubernetes and Helm into the user's cache folder
+	@scripts/fetch-tools.sh >/dev/null
+
+demo: ## Run a host, three members and the operator on this machine
+	@scripts/fetch-tools.sh kubernetes >/dev/null
+	$(CARGO) build --locked --workspace --bins
+	@$(TARGET)/debug/testbed demo --confed $(TARGET)/debug/confed
+
+test: tools ## Run the tests, on real API servers
+	$(CARGO) test --locked --workspace --no-fail-fast $(ARGS)
+
+test-oldest: ## Run the tests on the oldest supported Kubernetes
+	CONFED_KUBERNETES=1.30 KUBEBUILDER_ASSETS= $(MAKE) test
+
+test-e2e: tools ## Install the image and chart on clusters that run real pods (Linux, as root)
+	$(CARGO) test --locked --workspace --test e2e
+
+soak: tools ## Run the chaos test for SOAK_SECONDS (default 1800)
+	CONFED_CHAOS_SECONDS=$(or $(SOAK_SECONDS),1800) \
+		$(CARGO) test --locked --workspace --test federation chaos -- --nocapture $(ARGS)
+
+bench: ## Run the benchmark, with release builds
+	@scripts/fetch-tools.sh kubernetes >/dev/null
+	$(CARGO) build --locked --release --workspace --bins
+	ulimit -n "$$(ulimit -Hn)" 2>/dev/null; \
+		$(TARGET)/release/testbed bench --confed $(TARGET)/release/confed --output $(TARGET)/bench $(ARGS)
+
+lint: ## Check formatting, clippy, shell scripts, licences, sources and bans
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --locked --workspace --all-targets --all-features -- -D warnings
+	git grep --untracked -lE '^#!.*[/ ](ba)?sh$$' -- ':!*.rs' ':!*.md' | xargs shellcheck
+	bin=$$(scripts/fetch-tools.sh cargo-deny) && "$$bin/cargo-deny" --locked check licenses sources bans
+
+generate: tools ## Write config/crd and the manifests that derive from the chart
+	$(CARGO) run --locked --package confed-api --example generate-crds
+	scripts/generate-manifests.sh
+
+dist: ## Build the release archives in dist/
+	scripts/dist.sh
