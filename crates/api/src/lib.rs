@@ -1,1 +1,39 @@
-//! confed's custom resources.
+//! confed's custom resources, without a client. `config/crd/` is generated from these types.
+
+pub mod conditions;
+mod crd;
+mod duration;
+mod member;
+mod overrides;
+mod propagation;
+mod rollout;
+mod selector;
+mod source;
+mod status;
+
+pub use crd::crd_files;
+pub use duration::GoDuration;
+pub use member::{
+    AllowedNamespaces, Credentials, MemberCluster, MemberClusterSpec, MemberClusterStatus,
+    MemberLimits,
+};
+pub use overrides::{Override, PatchOperation, PatchVerb, SourceFilter};
+pub use propagation::{
+    ClusterPropagation, ClusterPropagationSpec, Mode, OnConflict, Placement, Propagation,
+    PropagationSpec, PruneLimit, Target,
+};
+pub use rollout::{
+    Approval, ApprovalPolicy, HistoryEntry, OnFailure, Rollout, RolloutPhase, RolloutStatus, Stage,
+};
+pub use selector::{Labels, Requirement, Selector, SelectorOperator};
+pub use source::{KeyMapping, Source, SourceRollout};
+pub use status::{CopyCounts, MemberCounts, MemberEntry, Problem, PropagationStatus};
+
+/// The `apiVersion` of every resource here.
+pub const API_VERSION: &str = "confed.dev/v1alpha1";
+
+const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
+const DNS_NAME: &str = "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$";
+const DATA_KEY: &str = "^[-._a-zA-Z0-9]+$";
+const OBJECT_NAME: &str = "^[^/%\\s]+$";
+const KIND_NAME: &str = "^[A-Z][A-Za-z0-9]*$";

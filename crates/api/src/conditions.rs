@@ -1,0 +1,97 @@
+//! Status conditions, after the kstatus conventions.
+
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The resource does all that it should.
+pub const READY: &str = "Ready";
+/// Work is under way. Present only while true.
+pub const RECONCILING: &str = "Reconciling";
+/// Nothing more will happen until someone acts. Present only while true.
+pub const STALLED: &str = "Stalled";
+
+/// One aspect of a resource's state.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Condition {
+    /// The aspect, such as Ready.
+    #[serde(rename = "type")]
+    pub type_: String,
+    /// True, False or Unknown.
+    pub status: String,
+    /// The cause, as one CamelCase word.
+    pub reason: String,
+    /// The cause, for people.
+    #[serde(default)]
+    pub message: String,
+    /// The generation of the resource that this describes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// When the status last changed.
+    pub last_transition_time: Time,
+}
+
+impl Condition {
+    /// A condition that took this state at `now`.
+    pub fn new(
+        type_: &str,
+        status: bool,
+        reason: &str,
+        message: &str,
+        generation: Option<i64>,
+        now: Timestamp,
+    ) -> Self {
+        Self {
+            type_: type_.into(),
+            status: if status { "True" } else { "False" }.into(),
+            reason: reason.into(),
+            message: message.into(),
+            observed_generation: generation,
+            // The API keeps whole seconds, and a status must equal what is read back.
+            last_transition_time: Time(Timestamp::from_second(now.as_second()).unwrap_or(now)),
+        }
+    }
+
+    /// Whether the status is `True`.
+    pub fn is_true(&self) -> bool {
+        self.status == "True"
+    }
+}
+
+/// Adds or replaces the condition of that type. The transition time moves only with the status.
+pub fn set(conditions: &mut Vec<Condition>, mut condition: Condition) {
+    match conditions.iter_mut().find(|old| old.type_ == condition.type_) {
+        Some(old) => {
+            if old.status == condition.status {
+                condition.last_transition_time = old.last_transition_time.clone();
+            }
+            *old = condition;
+        }
+        None => conditions.push(condition),
+    }
+}
+
+/// The condition of that type.
+pub fn find<'a>(conditions: &'a [Condition], type_: &str) -> Option<&'a Condition> {
+    conditions.iter().find(|condition| condition.type_ == type_)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_transition_time_moves_only_with_the_status() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let mut conditions = vec![Condition::new(READY, false, "Dns", "", None, at(1))];
+        set(&mut conditions, Condition::new(READY, false, "Tls", "", None, at(2)));
+        assert_eq!(
+            (conditions[0].reason.as_str(), conditions[0].last_transition_time.0),
+            ("Tls", at(1))
+        );
+        set(&mut conditions, Condition::new(READY, true, "Ready", "", None, at(3)));
+        assert_eq!((conditions.len(), conditions[0].last_transition_time.0), (1, at(3)));
+    }
+}

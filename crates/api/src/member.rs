@@ -1,0 +1,155 @@
+//! MemberCluster.
+
+use confed_model::Limits;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{DATA_KEY, DNS_LABEL, DNS_NAME, Selector, conditions::Condition};
+
+/// How to reach a member cluster, and what confed may do in it.
+#[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "confed.dev",
+    version = "v1alpha1",
+    kind = "MemberCluster",
+    shortname = "member",
+    shortname = "members",
+    category = "confed",
+    status = "MemberClusterStatus",
+    derive = "PartialEq",
+    attr = "non_exhaustive",
+    doc = "A cluster that confed copies objects to. Placements select it by its name and labels.",
+    printcolumn(
+        name = "Ready",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].status"
+    ),
+    printcolumn(
+        name = "Reason",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
+    ),
+    printcolumn(name = "Version", type_ = "string", json_path = ".status.kubernetesVersion"),
+    printcolumn(name = "Suspended", type_ = "boolean", json_path = ".spec.suspend"),
+    printcolumn(name = "Orphans", type_ = "integer", json_path = ".status.orphans"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(
+        name = "Expires",
+        type_ = "string",
+        json_path = ".status.credentialsExpireAt",
+        priority = 1
+    ),
+    printcolumn(
+        name = "Message",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].message",
+        priority = 1
+    )
+)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct MemberClusterSpec {
+    /// Where the member's kubeconfig is.
+    pub credentials: Credentials,
+    /// If true, confed watches and reports on the member, and writes nothing to it.
+    #[serde(default)]
+    pub suspend: bool,
+    /// The host namespaces whose Propagations may reach this member. If absent: all but kube-* and confed's own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub allowed_namespaces: Option<AllowedNamespaces>,
+    /// If true, confed keeps a FlowSchema and a priority level for its own traffic in the member.
+    #[serde(default)]
+    pub flow_control: bool,
+    /// How hard confed may drive the member. What is absent comes from the operator's settings.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limits: Option<MemberLimits>,
+}
+
+impl MemberClusterSpec {
+    /// The member's own limits, filled in from `defaults`.
+    pub fn limits_or(&self, mut defaults: Limits) -> Limits {
+        if let Some(own) = &self.limits {
+            defaults.qps = own.qps.unwrap_or(defaults.qps);
+            defaults.burst = own.burst.unwrap_or(defaults.burst);
+            defaults.concurrency = own.concurrency.unwrap_or(defaults.concurrency);
+        }
+        defaults
+    }
+}
+
+/// A kubeconfig in a Secret. Its credentials must be inline: no exec plugin, auth provider or file path.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Credentials {
+    /// The name of a Secret in the operator's namespace.
+    #[schemars(length(max = 253), regex(pattern = DNS_NAME))]
+    pub secret_name: String,
+    /// The Secret's key that holds the kubeconfig.
+    #[serde(default = "default_key")]
+    #[schemars(length(max = 253), regex(pattern = DATA_KEY))]
+    pub key: String,
+}
+
+fn default_key() -> String {
+    "kubeconfig".into()
+}
+
+/// Host namespaces: those that are named, and those that are selected. With neither, none.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct AllowedNamespaces {
+    /// Namespaces by name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 4096), inner(length(max = 63), regex(pattern = DNS_LABEL)))]
+    pub names: Vec<String>,
+    /// Namespaces by their labels on the host. It never selects kube-* or confed's own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub selector: Option<Selector>,
+}
+
+/// Limits on confed's requests to one member.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct MemberLimits {
+    /// Requests per second, sustained.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 1_000_000))]
+    pub qps: Option<u32>,
+    /// Requests that may go at once before qps applies.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 1_000_000))]
+    pub burst: Option<u32>,
+    /// Requests in flight.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 1024))]
+    pub concurrency: Option<u32>,
+}
+
+/// What confed last saw of the member.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct MemberClusterStatus {
+    /// The generation of the spec that this status describes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// Ready says whether confed can work with the member; its reason names the cause if not.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+    /// The UID of the member's kube-system namespace. A second member with the same one is refused.
+    #[serde(default, rename = "clusterID", skip_serializing_if = "Option::is_none")]
+    pub cluster_id: Option<String>,
+    /// The version of the member's API server.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kubernetes_version: Option<String>,
+    /// When the stored token or certificate runs out, if it does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub credentials_expire_at: Option<Time>,
+    /// Copies in the member whose Propagation is gone. `confed prune` removes them.
+    #[serde(default)]
+    pub orphans: u32,
+}

@@ -1,0 +1,98 @@
+//! Per-member changes to copies.
+
+use std::collections::BTreeMap;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
+
+use crate::{KIND_NAME, OBJECT_NAME, Placement};
+
+/// A change to the copies in some members. Its values may use ${member.name}, ${member.labels.KEY},
+/// ${member.annotations.KEY} and ${target.namespace}.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "has(self.data) || has(self.patch)", "message": "an override needs data or patch"},
+    {"rule": "!has(self.data) || !has(self.source) || !has(self.source.kind) || self.source.kind == 'ConfigMap'", "message": "data sets ConfigMap keys only; use patch for other kinds"},
+]))]
+#[non_exhaustive]
+pub struct Override {
+    /// The members that it applies to. If absent: all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub placement: Option<Placement>,
+    /// The sources that it applies to. If absent: all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<SourceFilter>,
+    /// ConfigMap keys to set. Other kinds are left alone.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 1024))]
+    pub data: BTreeMap<String, String>,
+    /// A JSON patch (RFC 6902), applied after data. It cannot change a copy's kind, name, namespace or confed's marks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 128))]
+    pub patch: Vec<PatchOperation>,
+}
+
+/// Picks sources by what they are on the host. What is absent matches all.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct SourceFilter {
+    /// The kind, such as ConfigMap.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63), regex(pattern = KIND_NAME))]
+    pub kind: Option<String>,
+    /// The name on the host, before any renaming.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
+    pub name: Option<String>,
+}
+
+/// One step of a JSON patch.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "has(self.from) == (self.op == 'move' || self.op == 'copy')", "message": "move and copy need from; the other operations take none"},
+    {"rule": "self.op == 'test' || !(self.path in ['/apiVersion', '/kind', '/metadata/name', '/metadata/namespace'])", "message": "an override cannot change a copy's kind, name or namespace; to rename it, set as on the source"},
+]))]
+#[non_exhaustive]
+pub struct PatchOperation {
+    /// add, remove, replace, move, copy or test.
+    pub op: PatchVerb,
+    /// A JSON pointer, such as /data/debug. Write ~1 for a slash in a key, and ~0 for a tilde.
+    #[schemars(length(max = 1024), regex(pattern = "^/([^~]|~[01])*$"))]
+    pub path: String,
+    /// The JSON pointer to move or copy from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 1024), regex(pattern = "^/([^~]|~[01])*$"))]
+    pub from: Option<String>,
+    /// The value to add, replace with or test for. Values under a Secret's /data are base64.
+    #[serde(default, deserialize_with = "even_null", skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "any_value")]
+    pub value: Option<Value>,
+}
+
+fn even_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
+    Value::deserialize(deserializer).map(Some)
+}
+
+fn any_value(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"x-kubernetes-preserve-unknown-fields": true, "nullable": true})
+}
+
+/// The operations of RFC 6902.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum PatchVerb {
+    /// Adds or sets a value.
+    Add,
+    /// Removes a value, which must be there.
+    Remove,
+    /// Sets a value, which must be there.
+    Replace,
+    /// Moves a value.
+    Move,
+    /// Copies a value.
+    Copy,
+    /// Fails unless the value is as given.
+    Test,
+}

@@ -1,0 +1,168 @@
+//! Staged rollouts.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{DNS_LABEL, GoDuration, Placement};
+
+/// How a change reaches the members.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Rollout {
+    /// If true, the workloads that use a changed ConfigMap or Secret are restarted, and the change is judged by their health.
+    #[serde(default)]
+    pub restart_workloads: bool,
+    /// If true, a stage passes although no workload in it proves the revision healthy. Otherwise it waits for approval.
+    #[serde(default)]
+    pub allow_no_consumers: bool,
+    /// The stages, in order. A member is in the first that matches it; the rest go last.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub stages: Vec<Stage>,
+    /// Each lets one revision enter one stage.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256))]
+    pub approvals: Vec<Approval>,
+    /// Holds every member at this revision from the history.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 63))]
+    pub pinned_revision: String,
+    /// How long a member may take to hold a revision and have its workloads healthy.
+    #[serde(default = "ten_minutes")]
+    pub progress_deadline: GoDuration,
+    /// When a stage fails: Rollback returns to the last known good revision, and Pause waits for a person.
+    #[serde(default)]
+    pub on_failure: OnFailure,
+    /// How many revisions are kept, besides the last known good and those that members hold.
+    #[serde(default = "ten")]
+    #[schemars(range(min = 1, max = 100))]
+    pub history_limit: u32,
+}
+
+fn ten_minutes() -> GoDuration {
+    GoDuration::from_secs(600)
+}
+
+fn ten() -> u32 {
+    10
+}
+
+/// Members that get a revision together.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Stage {
+    /// The stage's name.
+    #[schemars(length(max = 63), regex(pattern = DNS_LABEL))]
+    pub name: String,
+    /// The members in it.
+    pub placement: Placement,
+    /// How long its workloads must stay healthy before the next stage starts.
+    #[serde(default)]
+    pub soak: GoDuration,
+    /// How many of its members change at once. If absent: all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 1_000_000))]
+    pub max_concurrent: Option<u32>,
+    /// Automatic, or Manual: a revision enters the stage only once it is approved.
+    #[serde(default)]
+    pub approval: ApprovalPolicy,
+}
+
+/// Whether a stage waits for a person.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum ApprovalPolicy {
+    /// A revision enters once the stage before has passed.
+    #[default]
+    Automatic,
+    /// A revision also needs an approval.
+    Manual,
+}
+
+/// Lets a revision enter a stage.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Approval {
+    /// The stage's name.
+    #[schemars(length(min = 1, max = 63))]
+    pub stage: String,
+    /// The revision, from status.rollout.assignedRevision.
+    #[schemars(length(min = 1, max = 63))]
+    pub revision: String,
+}
+
+/// What follows a failed stage.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum OnFailure {
+    /// Members return to the last known good revision.
+    #[default]
+    Rollback,
+    /// Members stay as they are.
+    Pause,
+}
+
+/// Where the rollout stands.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct RolloutStatus {
+    /// Complete, Progressing, AwaitingApproval, Paused, RollingBack or RolledBack.
+    pub phase: RolloutPhase,
+    /// The stage that is under way or waiting.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub stage: String,
+    /// What the rollout is doing or waiting for.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub message: String,
+    /// The revision that is being rolled out, or last was. The same content has the same revision.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub assigned_revision: String,
+    /// The newest revision that passed every stage.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub last_known_good_revision: String,
+    /// The revisions that are kept, newest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<HistoryEntry>,
+}
+
+/// The phases of a rollout.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum RolloutPhase {
+    /// The assigned revision has passed every stage.
+    Complete,
+    /// The assigned revision is on its way.
+    #[default]
+    Progressing,
+    /// The next stage needs an approval.
+    AwaitingApproval,
+    /// A person, or a failure, has stopped it.
+    Paused,
+    /// Members are returning to the last known good revision.
+    RollingBack,
+    /// Members have returned to the last known good revision.
+    RolledBack,
+}
+
+/// One revision.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct HistoryEntry {
+    /// The revision.
+    pub revision: String,
+    /// When it was last assigned.
+    pub time: Time,
+    /// What came of it.
+    pub outcome: String,
+}
+
+impl HistoryEntry {
+    /// An entry.
+    pub fn new(revision: String, time: Time, outcome: String) -> Self {
+        Self { revision, time, outcome }
+    }
+}

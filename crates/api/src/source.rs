@@ -1,0 +1,115 @@
+//! What a Propagation copies.
+
+use std::ops::Not;
+
+use confed_model::Kind;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{DATA_KEY, DNS_LABEL, KIND_NAME, OBJECT_NAME, Selector};
+
+/// Objects on the host to copy: one by name, or many by label.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "has(self.name) != has(self.selector)", "message": "give either name or selector; selector: {} takes all of the kind"},
+    {"rule": "!has(self.__as__) || has(self.name)", "message": "as renames one object, so it needs name instead of selector"},
+    {"rule": "!has(self.type) || self.kind == 'Secret'", "message": "type is for Secrets only; remove it"},
+    {"rule": "!has(self.type) || self.type != 'kubernetes.io/service-account-token'", "message": "service-account token Secrets are never copied; choose another type"},
+    {"rule": "!has(self.keys) || self.kind == 'Secret' || self.kind == 'ConfigMap'", "message": "keys is for ConfigMaps and Secrets only; remove it"},
+    {"rule": "!has(self.withDependencies) || !self.withDependencies || (self.kind != 'Secret' && self.kind != 'ConfigMap')", "message": "withDependencies is for workloads, which have a pod template; remove it"},
+    {"rule": "!has(self.__namespace__) || !has(self.namespaceSelector)", "message": "give either namespace or namespaceSelector"},
+]))]
+#[non_exhaustive]
+pub struct Source {
+    /// The API version of the objects, such as apps/v1.
+    #[serde(default = "core_version")]
+    #[schemars(length(max = 317), regex(pattern = "^([a-z0-9][-a-z0-9.]*/)?[a-z][-a-z0-9]*$"))]
+    pub api_version: String,
+    /// The kind of the objects, such as ConfigMap. The administrator must have allowed it.
+    #[schemars(length(max = 63), regex(pattern = KIND_NAME))]
+    pub kind: String,
+    /// The name of one object. It is an error while the object is missing, and its copies stay.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
+    pub name: Option<String>,
+    /// The labels of the objects. The empty selector takes all of the kind.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub selector: Option<Selector>,
+    /// The host namespace to read. For a ClusterPropagation only.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63), regex(pattern = DNS_LABEL))]
+    pub namespace: Option<String>,
+    /// The host namespaces to read, by label; never kube-* or confed's own. For a ClusterPropagation only.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace_selector: Option<Selector>,
+    /// The name of the copy, if it is not the source's.
+    #[serde(default, rename = "as", skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
+    pub rename: Option<String>,
+    /// If true, ${member.name}, ${member.labels.KEY}, ${member.annotations.KEY} and ${target.namespace} in the
+    /// object's values are replaced for each copy. Write $${ for a literal ${ before one of these.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub substitute: bool,
+    /// Labels and annotations to leave off the copies, by key. A * matches any text.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64), inner(length(min = 1, max = 317)))]
+    pub exclude_metadata: Vec<String>,
+    /// The type of a Secret's copies, if it is not the source's.
+    #[serde(default, rename = "type", skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub secret_type: Option<String>,
+    /// The keys of a ConfigMap or Secret to copy. If absent: all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 256))]
+    pub keys: Option<Vec<KeyMapping>>,
+    /// If true, a workload brings the ConfigMaps and Secrets that its pod template names, before itself.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub with_dependencies: bool,
+    /// Under a rollout: Staged goes through the stages and can be rolled back; Immediate skips them and never is.
+    /// Secrets default to Immediate, and all else to Staged.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<SourceRollout>,
+}
+
+fn core_version() -> String {
+    "v1".into()
+}
+
+impl Source {
+    /// The kind, with its group.
+    pub fn group_kind(&self) -> Kind {
+        Kind::from_api_version(&self.api_version, &self.kind)
+    }
+
+    /// The version in `apiVersion`, without the group.
+    pub fn version(&self) -> &str {
+        self.api_version.split_once('/').map_or(&self.api_version, |(_, version)| version)
+    }
+}
+
+/// One key to copy.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct KeyMapping {
+    /// The key in the source.
+    #[schemars(length(max = 253), regex(pattern = DATA_KEY))]
+    pub key: String,
+    /// The key in the copy, if it is another.
+    #[serde(default, rename = "as", skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = DATA_KEY))]
+    pub rename: Option<String>,
+    /// If true, the source may lack the key.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub optional: bool,
+}
+
+/// How a source's changes travel under a rollout.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum SourceRollout {
+    /// Through the stages, as part of a revision.
+    Staged,
+    /// To every member at once, outside the revisions.
+    Immediate,
+}

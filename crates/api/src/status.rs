@@ -1,0 +1,126 @@
+//! The status of a Propagation or ClusterPropagation.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{RolloutStatus, conditions::Condition};
+
+/// How the copies stand.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct PropagationStatus {
+    /// The generation of the spec that this status describes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// Ready is true when some member is placed, and each holds the newest content.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+    /// The placed members, counted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub member_counts: Option<MemberCounts>,
+    /// The copies in all members, counted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub copy_counts: Option<CopyCounts>,
+    /// The placed members, worst first; at most 100.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub members: Vec<MemberEntry>,
+    /// What is wrong, or worth knowing; at most 20.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub problems: Vec<Problem>,
+    /// Where the rollout stands, if the spec has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<RolloutStatus>,
+}
+
+/// Members, counted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct MemberCounts {
+    /// Members that the placement chooses.
+    pub placed: u32,
+    /// Of those, the members that hold all that they are due.
+    pub synced: u32,
+    /// Of those, the members that confed cannot reach.
+    pub unreachable: u32,
+}
+
+/// Copies, counted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct CopyCounts {
+    /// Copies that should exist.
+    pub desired: u32,
+    /// Copies that are right.
+    pub synced: u32,
+    /// Copies that could not be rendered or written.
+    pub failed: u32,
+    /// Copies whose name is taken by someone else.
+    pub conflicts: u32,
+    /// Copies that differ or are missing, and that confed is not repairing just now.
+    pub drifted: u32,
+    /// Copies that exist and are no longer wanted.
+    pub unwanted: u32,
+}
+
+/// How one member stands.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct MemberEntry {
+    /// The MemberCluster's name.
+    pub name: String,
+    /// Failed, Conflict, Unreachable, Drifted, Progressing or Synced.
+    pub state: String,
+    /// The cause of that state, as one CamelCase word.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub reason: String,
+    /// The member's stage, under a rollout.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub stage: String,
+    /// The revision that the member holds, under a rollout.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub revision: String,
+}
+
+/// One thing that is wrong, or worth knowing.
+#[derive(
+    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[non_exhaustive]
+pub struct Problem {
+    /// The member that it is about, if it is about one.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub member: String,
+    /// The object that it is about, if it is about one.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub object: String,
+    /// The cause, as one CamelCase word.
+    pub reason: String,
+    /// The cause and the remedy, for people.
+    pub message: String,
+}
+
+impl Problem {
+    const LONGEST_MESSAGE: usize = 512;
+
+    /// A problem with the resource as a whole. A long message is cut.
+    pub fn new(reason: &str, message: impl Into<String>) -> Self {
+        let mut message: String = message.into();
+        if message.len() > Self::LONGEST_MESSAGE {
+            message.truncate(message.floor_char_boundary(Self::LONGEST_MESSAGE));
+            message.push('…');
+        }
+        Self { reason: reason.into(), message, ..Self::default() }
+    }
+
+    /// The same problem, in one member.
+    pub fn in_member(self, member: impl ToString) -> Self {
+        Self { member: member.to_string(), ..self }
+    }
+
+    /// The same problem, about one object.
+    pub fn about(self, object: impl ToString) -> Self {
+        Self { object: object.to_string(), ..self }
+    }
+}
