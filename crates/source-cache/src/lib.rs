@@ -1,1 +1,33 @@
-//! Host objects, held only while something refers to them.
+//! Objects of one cluster, held only while something refers to them.
+//!
+//! Each distinct [`Query`](confed_client::Query) is filled by a list of its own, and then kept
+//! current by one watch that all queries of its kind share. Objects that no query matches are
+//! dropped as they arrive, so memory follows what is referred to and not what the cluster holds.
+//! While that watch is not live, queries are fetched again each time their TTL runs out.
+//!
+//! ```no_run
+//! use confed_client::{Cluster, Error, Query, WatchMetrics};
+//! use confed_model::Kind;
+//! use confed_source_cache::SourceCache;
+//!
+//! async fn follow(host: Cluster, registry: &prometheus::Registry) -> Result<(), Error> {
+//!     let cache = SourceCache::new(host, WatchMetrics::register(registry), registry);
+//!     let query = Query::new(Kind::config_map()).in_namespace("shop").labelled("shared=true");
+//!     let reference = cache.register(query, |change| println!("{change:?}"));
+//!     println!("{} objects", reference.read().await?.len());
+//!     Ok(())
+//! }
+//! ```
+
+mod cache;
+mod contents;
+mod entry;
+mod feed;
+mod fill;
+mod index;
+mod reference;
+mod selector;
+
+pub use cache::SourceCache;
+pub use contents::{Change, View};
+pub use reference::Reference;

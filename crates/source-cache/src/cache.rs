@@ -1,0 +1,126 @@
+//! The cache: who shares which query and which watch.
+
+use std::{
+    sync::{Arc, OnceLock, Weak},
+    time::Duration,
+};
+
+use confed_client::{Cluster, Query, WatchMetrics};
+use dashmap::DashMap;
+use prometheus::{IntGauge, Registry};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{
+    Change, Reference,
+    entry::Entry,
+    feed::{Feed, Subscription},
+    fill::keep_filled,
+};
+
+const DEFAULT_TTL: Duration = Duration::from_secs(10);
+
+/// A reference-counted cache of one cluster's objects. Clones share everything.
+///
+/// Objects come without `managedFields` and the last-applied annotation. All background work belongs
+/// to the [`Reference`]s, and ends with them.
+#[derive(Clone)]
+pub struct SourceCache {
+    shared: Arc<Shared>,
+    ttl: Duration,
+}
+
+struct Shared {
+    host: Cluster,
+    watch_metrics: WatchMetrics,
+    held: IntGauge,
+    holds: DashMap<Query, Weak<Hold>>,
+    /// By the query that each one watches.
+    feeds: DashMap<Query, Weak<Feed>>,
+}
+
+/// What the references to one query own together.
+pub(crate) struct Hold {
+    pub(crate) entry: Arc<Entry>,
+    cache: SourceCache,
+    loaded: OnceLock<(Arc<Feed>, AbortOnDropHandle<()>)>,
+}
+
+impl SourceCache {
+    /// An empty cache of `host`. It adds `confed_source_cache_objects` to `registry`.
+    pub fn new(host: Cluster, watch_metrics: WatchMetrics, registry: &Registry) -> Self {
+        let help = "Host objects held, counted once for each distinct query that matches them";
+        let held = IntGauge::new("confed_source_cache_objects", help).expect("the name is valid");
+        if let Err(error) = registry.register(Box::new(held.clone())) {
+            tracing::warn!(%error, "cannot register the source cache's metric");
+        }
+        let shared =
+            Shared { host, watch_metrics, held, holds: DashMap::new(), feeds: DashMap::new() };
+        Self { shared: Arc::new(shared), ttl: DEFAULT_TTL }
+    }
+
+    /// Sets how long a result lasts while its kind cannot be watched. The default is 10 s.
+    pub fn with_ttl(self, ttl: Duration) -> Self {
+        Self { ttl, ..self }
+    }
+
+    /// Refers to what `query` matches, without touching the network. Equal queries share storage.
+    ///
+    /// `listener` is called after each change is visible, with no lock held, from a background task
+    /// and never from a method of the reference. It must not block. A call that is under way can
+    /// outlast the reference.
+    pub fn register(
+        &self,
+        mut query: Query,
+        listener: impl Fn(Change) + Send + Sync + 'static,
+    ) -> Reference {
+        if query.kind.group().is_empty() {
+            // The core group has one version, so naming it must not cost a second watch.
+            query.version.get_or_insert_with(|| "v1".to_owned());
+        }
+        let hold = share(&self.shared.holds, query, |query| Hold {
+            entry: Arc::new(Entry::new(query.clone(), self.shared.held.clone())),
+            cache: self.clone(),
+            loaded: OnceLock::new(),
+        });
+        Reference::new(hold, Arc::new(listener))
+    }
+}
+
+impl Hold {
+    /// Starts the query's filler, and its kind's watch, unless they run already.
+    pub(crate) fn load(&self) -> &Feed {
+        let (feed, _) = self.loaded.get_or_init(|| {
+            let Shared { host, watch_metrics, feeds, .. } = &*self.cache.shared;
+            let mut whole_kind = Query::new(self.entry.query.kind.clone());
+            whole_kind.version.clone_from(&self.entry.query.version);
+            feeds.retain(|_, feed| feed.strong_count() > 0);
+            let feed = share(feeds, whole_kind, |query| {
+                Feed::start(
+                    query.kind.clone(),
+                    host.watch_from_now(query.clone(), watch_metrics.clone()),
+                )
+            });
+            let subscription = Subscription::new(feed.clone(), self.entry.clone());
+            let filler = tokio::spawn(keep_filled(host.clone(), subscription, self.cache.ttl));
+            (feed, AbortOnDropHandle::new(filler))
+        });
+        feed
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        // The query may have been registered anew since the last reference went.
+        self.cache.shared.holds.remove_if(&self.entry.query, |_, hold| hold.strong_count() == 0);
+    }
+}
+
+/// The living value for `query`, or else a new one.
+fn share<T>(map: &DashMap<Query, Weak<T>>, query: Query, make: impl FnOnce(&Query) -> T) -> Arc<T> {
+    let mut slot = map.entry(query).or_default();
+    slot.upgrade().unwrap_or_else(|| {
+        let value = Arc::new(make(slot.key()));
+        *slot = Arc::downgrade(&value);
+        value
+    })
+}

@@ -1,0 +1,128 @@
+//! A claim on a query's objects.
+
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use confed_client::{Error, Query};
+use confed_model::ObjectKey;
+use serde_json::Value;
+
+use crate::{View, cache::Hold, entry::Listener};
+
+/// Keeps a query's objects in the cache. Dropping it unregisters, without touching the network.
+///
+/// Once loaded, a query stays so until its last reference goes. So register a new reference before
+/// dropping the one that it replaces, and nothing is lost in between.
+pub struct Reference {
+    hold: Arc<Hold>,
+    listener: Listener,
+    /// The number of the first fetch to start after this was registered.
+    fresh: u64,
+    loaded: AtomicBool,
+}
+
+impl Reference {
+    pub(crate) fn new(hold: Arc<Hold>, listener: Listener) -> Self {
+        let mut state = hold.entry.state.lock();
+        Arc::make_mut(&mut state.listeners).push(listener.clone());
+        let fresh = state.started + 1;
+        drop(state);
+        Self { hold, listener, fresh, loaded: AtomicBool::new(false) }
+    }
+
+    /// Starts filling and watching in the background, and retries until that works.
+    ///
+    /// The listener hears `Reloaded` once there are objects or an error, even if another reference
+    /// had loaded them. A query that the watch keeps current is not fetched again. It is idempotent,
+    /// and must be called inside a Tokio runtime.
+    pub fn load(&self) {
+        if self.loaded.swap(true, Ordering::Relaxed) {
+            return;
+        }
+        let is_watched = self.hold.load().coverage.borrow().down_since.is_none();
+        let entry = &self.hold.entry;
+        let mut state = entry.state.lock();
+        if state.finished > 0 {
+            state.newcomers.push(self.listener.clone());
+        }
+        if !is_watched {
+            state.wanted = state.wanted.max(self.fresh);
+        }
+        entry.demand.notify_one();
+    }
+
+    /// Loads, and waits for a fetch that began after this reference was registered.
+    ///
+    /// Concurrent reads share a fetch, and later ones need none. If a refresh fails, the last
+    /// objects are returned. It fails only if there have never been any.
+    pub async fn read(&self) -> Result<Vec<Arc<Value>>, Error> {
+        self.load();
+        let entry = &self.hold.entry;
+        let awaited = {
+            let mut state = entry.state.lock();
+            // A refresh in flight means that what is held has expired. Retries are not waited for.
+            let refresh = if state.contents.error().is_none() { state.started } else { 0 };
+            state.wanted = state.wanted.max(self.fresh);
+            if state.wanted > state.started {
+                entry.demand.notify_one();
+            }
+            self.fresh.max(refresh)
+        };
+        loop {
+            let progress = entry.progress.notified();
+            if entry.state.lock().finished >= awaited {
+                match self.peek() {
+                    View { objects: Some(objects), .. } => return Ok(objects),
+                    View { error: Some(error), .. } => return Err(error),
+                    View { .. } => {}
+                }
+            }
+            progress.await;
+        }
+    }
+
+    /// What is known now. It costs a pointer for each object.
+    pub fn peek(&self) -> View {
+        self.hold.entry.state.lock().contents.view()
+    }
+
+    /// One of the objects. `None` means absent only if [`is_known`](Self::is_known).
+    pub fn get(&self, key: &ObjectKey) -> Option<Arc<Value>> {
+        self.hold.entry.state.lock().contents.get(key)
+    }
+
+    /// Whether a fetch has ever succeeded.
+    pub fn is_known(&self) -> bool {
+        self.hold.entry.state.lock().contents.is_known()
+    }
+
+    /// Why the last fetch failed, if it did.
+    pub fn error(&self) -> Option<Error> {
+        self.hold.entry.state.lock().contents.error().cloned()
+    }
+
+    /// The query, with the version filled in for a core kind.
+    pub fn query(&self) -> &Query {
+        &self.hold.entry.query
+    }
+}
+
+impl Drop for Reference {
+    fn drop(&mut self) {
+        let mut state = self.hold.entry.state.lock();
+        let is_other = |listener: &Listener| !Arc::ptr_eq(listener, &self.listener);
+        Arc::make_mut(&mut state.listeners).retain(is_other);
+        state.newcomers.retain(is_other);
+    }
+}
+
+impl fmt::Debug for Reference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Reference").field(self.query()).finish()
+    }
+}
