@@ -1,4 +1,5 @@
 //! MemberCluster.
+#![allow(clippy::duplicated_attributes, reason = "printer columns of one type repeat `type_`")]
 
 use confed_model::Limits;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;

@@ -15,6 +15,9 @@ pub const OWNER: &str = "confed.dev/owner";
 /// Annotation on every copy: its source on the host, as `namespace/name` or `name`.
 pub const SOURCE: &str = "confed.dev/source";
 
+/// Annotation on every copy: its own `namespace/name`, so that a clone of it is not taken for a copy.
+pub const TARGET: &str = "confed.dev/target";
+
 /// Annotation on every copy: the [`Digest`](crate::Digest) of what confed last asked for.
 pub const DIGEST: &str = "confed.dev/digest";
 
@@ -30,3 +33,7 @@ pub const CREATED_BY: &str = "confed.dev/created-by";
 /// Label on confed's own objects, such as credentials and checkpoints, which are never copied.
 /// Its value says what the object is.
 pub const INTERNAL: &str = "confed.dev/internal";
+
+/// The marks that make an object a copy. They never come from a source or an override.
+pub const RESERVED: [&str; 9] =
+    [FEDERATION, OWNER, SOURCE, TARGET, DIGEST, LABELS, ANNOTATIONS, CREATED_BY, INTERNAL];

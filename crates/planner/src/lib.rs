@@ -1,1 +1,39 @@
-//! Every decision that confed makes, as pure functions.
+//! Every decision that confed makes, as functions from a [`Snapshot`] to values.
+//!
+//! Nothing here does I/O or reads a clock. The operator fills the snapshot from its caches, and
+//! the command line from live reads, so both reach the same verdicts.
+//!
+//! A [`Policy`] and the host's objects [`resolve`] to a [`Plan`]. Plans and [`Member`]s make up the
+//! snapshot. For one key in one member, [`Snapshot::decide`] then gives the next [`Step`], and how
+//! the copy stands for each Propagation that has a stake in it.
+
+mod content;
+pub mod copy;
+mod decide;
+mod host;
+mod member;
+mod ownership;
+mod placement;
+mod plan;
+mod policy;
+mod prune;
+mod resolve;
+mod snapshot;
+mod state;
+mod status;
+mod step;
+mod takeover;
+
+pub use content::{Content, Item};
+pub use decide::{Decision, Live};
+pub use host::{Found, Host, Installation, Lookup};
+pub use member::Member;
+pub use placement::Placed;
+pub use plan::{Assignment, Due, Plan};
+pub use policy::Policy;
+pub use prune::{Pruning, source_namespace_lives};
+pub use resolve::resolve;
+pub use snapshot::{Snapshot, Touch};
+pub use state::{CopyState, Standing, Tally};
+pub use status::{MemberReport, Report, undecodable_status};
+pub use step::{Step, Write};

@@ -1,0 +1,222 @@
+//! Renders a copy for one member: substitution, then overrides, then the checks that no override may get past.
+
+use confed_api::{Override, PatchOperation, PatchVerb, Problem};
+use confed_model::{Kind, ObjectKey, marks};
+use serde_json::{Value, json};
+
+use super::{
+    Body, LARGEST, api_version,
+    body::{decode, encode, too_large},
+    never_copied, object_field,
+    substitute::Substitution,
+};
+use crate::{Item, Member};
+
+/// How deep a patch may nest a value. JSON readers give up at 128.
+const DEEPEST: usize = 100;
+
+/// The body of `item` at `key` in `member`, under the overrides that apply there, with their positions.
+pub(crate) fn render<'a>(
+    item: &Item,
+    overrides: impl Iterator<Item = (usize, &'a Override)>,
+    member: &Member,
+    key: &ObjectKey,
+) -> Result<Body, Problem> {
+    let body = item.body.as_ref().map_err(Problem::clone)?;
+    let mut overrides = overrides.peekable();
+    if !item.substitute && overrides.peek().is_none() {
+        return Ok(body.clone());
+    }
+    let kind = key.kind();
+    let mut object = body.to_value();
+    let mut substitution = Substitution::new(member, key.namespace());
+    if item.substitute {
+        substitute_source(kind, &mut object, &mut substitution)?;
+    }
+    let identity = open_for_patches(key, &item.version, &mut object);
+    let mut budget = LARGEST;
+    for (position, rule) in overrides {
+        let invalid =
+            |detail| Problem::new("OverrideFailed", format!("overrides[{position}]: {detail}"));
+        for (name, text) in rule.data.iter().filter(|_| kind.as_str() == "ConfigMap") {
+            object
+                .get_mut("binaryData")
+                .and_then(Value::as_object_mut)
+                .map(|binary| binary.remove(name));
+            object_field(&mut object, "data")[name] = substitution.in_text(text)?.into();
+        }
+        for operation in &rule.patch {
+            let mut value = operation.value.clone();
+            value.iter_mut().try_for_each(|value| substitution.in_value(value))?;
+            let source = operation.from.as_ref().and_then(|from| object.pointer(from));
+            let (size, depth) = source.or(value.as_ref()).map_or((0, 0), measure);
+            budget = budget.checked_sub(size).ok_or_else(too_large)?;
+            if operation.path.matches('/').count() + depth > DEEPEST {
+                return Err(invalid(format!(
+                    "the value would be nested deeper than {DEEPEST} levels"
+                )));
+            }
+            patch(&mut object, operation, value).map_err(invalid)?;
+        }
+    }
+    check(key, &identity, &mut object).map_err(|detail| Problem::new("OverrideRefused", detail))?;
+    Body::new(kind, object)
+}
+
+fn substitute_source(
+    kind: &Kind,
+    object: &mut Value,
+    substitution: &mut Substitution,
+) -> Result<(), Problem> {
+    substitution.in_value(object)?;
+    if kind.is_secret() {
+        for value in object
+            .get_mut("data")
+            .and_then(Value::as_object_mut)
+            .into_iter()
+            .flat_map(|data| data.values_mut())
+        {
+            if let Some(text) = decode(value).and_then(|bytes| String::from_utf8(bytes).ok()) {
+                *value = encode(substitution.in_text(&text)?);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Makes the object look as its author knows it, with every map there that a patch might add to.
+fn open_for_patches(key: &ObjectKey, version: &str, object: &mut Value) -> Value {
+    let metadata = object_field(object, "metadata");
+    object_field(metadata, "labels");
+    object_field(metadata, "annotations");
+    metadata["name"] = key.name().into();
+    metadata["namespace"] = key.namespace().into();
+    object["apiVersion"] = api_version(key.kind(), version).into();
+    object["kind"] = key.kind().name().into();
+    data_sections(key.kind()).iter().for_each(|section| _ = object_field(object, section));
+    identity_of(object)
+}
+
+fn data_sections(kind: &Kind) -> &'static [&'static str] {
+    match kind.as_str() {
+        "ConfigMap" => &["data", "binaryData"],
+        "Secret" => &["data", "stringData"],
+        _ => &[],
+    }
+}
+
+fn identity_of(object: &Value) -> Value {
+    json!([
+        object["apiVersion"],
+        object["kind"],
+        object["metadata"]["name"],
+        object["metadata"]["namespace"]
+    ])
+}
+
+/// Roughly how many bytes a value takes, and how deep it is.
+fn measure(value: &Value) -> (usize, usize) {
+    let add = |(size, depth): (usize, usize), (key, inner): (usize, &Value)| {
+        let (inner_size, inner_depth) = measure(inner);
+        (size + key + inner_size, depth.max(inner_depth + 1))
+    };
+    match value {
+        Value::Array(items) => items.iter().map(|item| (0, item)).fold((8, 1), add),
+        Value::Object(fields) => {
+            fields.iter().map(|(key, field)| (key.len(), field)).fold((64, 1), add)
+        }
+        scalar => (8 + scalar.as_str().map_or(0, str::len), 0),
+    }
+}
+
+/// The error names the operation and the path, never a value.
+fn patch(
+    object: &mut Value,
+    operation: &PatchOperation,
+    value: Option<Value>,
+) -> Result<(), String> {
+    let mut step = json!({"op": operation.op, "path": operation.path, "from": operation.from});
+    let what = format!("{} {}", step["op"].as_str().unwrap_or_default(), operation.path);
+    match value {
+        Some(value) => step["value"] = value,
+        None if matches!(operation.op, PatchVerb::Add | PatchVerb::Replace | PatchVerb::Test) => {
+            return Err(format!("{what} needs a value"));
+        }
+        None => {}
+    }
+    let step = serde_json::from_value(step)
+        .map_err(|_| format!("{what} is not a valid JSON patch operation"))?;
+    json_patch::patch_unsafe(object, &[step]).map_err(|error| match error.kind {
+        json_patch::PatchErrorKind::InvalidPointer => {
+            format!("{what}: the object has no such path")
+        }
+        other => format!("{what}: {other}"),
+    })
+}
+
+fn check(key: &ObjectKey, identity: &Value, object: &mut Value) -> Result<(), String> {
+    if identity_of(object) != *identity {
+        return Err("an override cannot change a copy's kind, name or namespace".into());
+    }
+    for (field, value) in object["metadata"].as_object().into_iter().flatten() {
+        match field.as_str() {
+            "name" | "namespace" => {}
+            "labels" | "annotations" => {
+                all_text(&format!("metadata.{field}"), value)?;
+                if let Some(mark) =
+                    marks::RESERVED.into_iter().find(|mark| value.get(mark).is_some())
+                {
+                    return Err(format!("an override cannot set confed's mark {mark}"));
+                }
+            }
+            _ => {
+                return Err(format!(
+                    "an override cannot set metadata.{field}; only labels and annotations"
+                ));
+            }
+        }
+    }
+    if let Some(why) = never_copied(key.kind(), key.name(), object) {
+        return Err(format!("the result of the overrides is never copied: {why}"));
+    }
+    if key.kind().is_config() { check_config(key.kind(), object) } else { Ok(()) }
+}
+
+fn check_config(kind: &Kind, object: &mut Value) -> Result<(), String> {
+    for (field, value) in object.as_object().into_iter().flatten() {
+        match field.as_str() {
+            section if data_sections(kind).contains(&section) => all_text(section, value)?,
+            "apiVersion" | "kind" | "metadata" => {}
+            "immutable" if value.is_boolean() => {}
+            "type" if kind.is_secret() && value.is_string() => {}
+            _ => return Err(format!("a {kind} cannot have this value of {field}")),
+        }
+    }
+    let encoded = if kind.is_secret() { "data" } else { "binaryData" };
+    if let Some((name, _)) =
+        object[encoded].as_object().into_iter().flatten().find(|(_, value)| decode(value).is_none())
+    {
+        let hint = if kind.is_secret() { "/stringData" } else { "/data" };
+        return Err(format!("{encoded}.{name} is not base64; for plain text, patch {hint}"));
+    }
+    // The server would fold stringData into data, and the copy would then never look like its request.
+    if let Value::Object(texts) = object["stringData"].take() {
+        for (name, text) in texts {
+            object_field(object, "data")[name] = encode(text.as_str().unwrap_or_default());
+        }
+    }
+    Ok(())
+}
+
+fn all_text(path: &str, map: &Value) -> Result<(), String> {
+    match map {
+        Value::Null => Ok(()),
+        Value::Object(entries) => match entries.iter().find(|(_, value)| !value.is_string()) {
+            Some((name, _)) => {
+                Err(format!("{path}.{name} must be a string; put its value in quotes"))
+            }
+            None => Ok(()),
+        },
+        _ => Err(format!("{path} must be a map of strings")),
+    }
+}

@@ -1,0 +1,68 @@
+//! What planning needs to know about the host.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use confed_model::Kind;
+use serde_json::Value;
+
+/// The facts of one installation of confed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Installation {
+    /// The installation's name, which every copy carries.
+    pub federation: String,
+    /// The operator's namespace.
+    pub namespace: String,
+    /// The kinds that may be copied.
+    pub allowed_kinds: BTreeSet<Kind>,
+}
+
+impl Installation {
+    /// An installation that allows ConfigMaps, Secrets and `kinds`.
+    pub fn new(federation: &str, namespace: &str, kinds: impl IntoIterator<Item = Kind>) -> Self {
+        let allowed_kinds = kinds.into_iter().chain([Kind::config_map(), Kind::secret()]).collect();
+        Self { federation: federation.into(), namespace: namespace.into(), allowed_kinds }
+    }
+
+    /// Whether a namespace is Kubernetes' or confed's own, and so is only ever chosen by name.
+    pub(crate) fn is_system(&self, namespace: &str) -> bool {
+        namespace.starts_with("kube-") || namespace == self.namespace
+    }
+}
+
+/// Objects on the host that a plan is made from.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Lookup {
+    /// Their kind.
+    pub kind: Kind,
+    /// The API version to read them in.
+    pub version: String,
+    /// Their namespace; `None` for a cluster-scoped kind.
+    pub namespace: Option<String>,
+    /// The name of the one object, if only one is meant.
+    pub name: Option<String>,
+    /// A label selector; empty for none.
+    pub labels: String,
+}
+
+/// The answer to a [`Lookup`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Found {
+    /// Not known yet.
+    Loading,
+    /// Not known, for this reason.
+    Failed(String),
+    /// Exactly these objects exist.
+    Objects(Vec<Arc<Value>>),
+}
+
+/// The host, as far as it is known. An implementation answers at once, from memory.
+pub trait Host {
+    /// What is known for `lookup`. The lookups of one [`resolve`](crate::resolve) are all that its plan depends on.
+    fn look_up(&mut self, lookup: &Lookup) -> Found;
+
+    /// Whether a MemberCluster takes its credentials from this Secret in the operator's namespace.
+    fn holds_credentials(&self, secret: &str) -> bool;
+}

@@ -1,0 +1,88 @@
+//! What planning needs to know about a member.
+
+use std::collections::BTreeMap;
+
+use confed_api::{AllowedNamespaces, Labels, MemberCluster, Problem, Target};
+use confed_model::MemberName;
+
+/// One member.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Member {
+    /// Its name.
+    pub name: MemberName,
+    /// The labels of its MemberCluster.
+    pub labels: Labels,
+    /// The annotations of its MemberCluster.
+    pub annotations: Labels,
+    /// Whose Propagations may reach it.
+    pub allowed_namespaces: Option<AllowedNamespaces>,
+    /// Its MemberCluster says to write nothing.
+    pub suspended: bool,
+    /// Its claim is not this host's, so nothing may be written.
+    pub fenced: bool,
+    /// It is the host itself.
+    pub is_host: bool,
+    /// Its namespaces that are not terminating, with their labels. `None` while they are not known.
+    pub namespaces: Option<BTreeMap<String, Labels>>,
+}
+
+impl Member {
+    /// The member as its resource describes it, before anything is known from inside it.
+    pub fn new(resource: &MemberCluster) -> Self {
+        let metadata = &resource.metadata;
+        Self {
+            name: metadata.name.as_deref().unwrap_or_default().into(),
+            labels: metadata.labels.clone().unwrap_or_default(),
+            annotations: metadata.annotations.clone().unwrap_or_default(),
+            allowed_namespaces: resource.spec.allowed_namespaces.clone(),
+            suspended: resource.spec.suspend,
+            fenced: false,
+            is_host: false,
+            namespaces: None,
+        }
+    }
+
+    /// The member as `resource` now describes it, with what was known from inside it.
+    pub fn updated(&self, resource: &MemberCluster) -> Self {
+        Self {
+            fenced: self.fenced,
+            is_host: self.is_host,
+            namespaces: self.namespaces.clone(),
+            ..Self::new(resource)
+        }
+    }
+
+    /// Why nothing may be written to the member, if so.
+    pub fn write_ban(&self) -> Option<Problem> {
+        if self.fenced {
+            let message = format!(
+                "this host does not hold the member's claim; see `confed takeover {}`",
+                self.name
+            );
+            return Some(Problem::new("NotClaimed", message));
+        }
+        self.suspended.then(|| {
+            Problem::new("MemberSuspended", "the MemberCluster is suspended, so nothing is written")
+        })
+    }
+
+    /// Whether `target` takes in this namespace. `None` while that is not known.
+    pub(crate) fn is_targeted(&self, target: &Target, namespace: &str) -> Option<bool> {
+        if target.namespaces.iter().any(|named| named == namespace) {
+            return Some(true);
+        }
+        let Some(selector) = &target.namespace_selector else { return Some(false) };
+        Some(
+            self.namespaces.as_ref()?.get(namespace).is_some_and(|labels| selector.matches(labels)),
+        )
+    }
+
+    /// The namespaces that `target` is known to take in. One may come twice.
+    pub(crate) fn targeted<'a>(&'a self, target: &'a Target) -> impl Iterator<Item = &'a str> {
+        let selected = (self.namespaces.iter().flatten()).filter(|(_, labels)| {
+            target.namespace_selector.as_ref().is_some_and(|selector| selector.matches(labels))
+        });
+        target.namespaces.iter().chain(selected.map(|(name, _)| name)).map(String::as_str)
+    }
+}

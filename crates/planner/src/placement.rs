@@ -1,0 +1,57 @@
+//! Which members a Propagation reaches.
+
+use confed_api::Labels;
+
+use crate::{Installation, Member, Policy};
+
+/// Whether a member is chosen, and why.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Placed {
+    /// `placement.members` names it.
+    Named,
+    /// `placement.selector` matches its labels.
+    Selected,
+    /// The placement does not choose it.
+    NotChosen,
+    /// The placement chooses it, but its `allowedNamespaces` shuts the Propagation's namespace out.
+    NotAllowed,
+    /// The placement chooses it, and whether that is allowed hangs on namespace labels that are not known.
+    Unknown,
+}
+
+impl Placed {
+    /// Whether the member gets the copies.
+    pub fn is_placed(self) -> bool {
+        matches!(self, Self::Named | Self::Selected)
+    }
+}
+
+/// `namespace_labels` are those of a Propagation's namespace on the host, if they are known.
+pub(crate) fn place(
+    installation: &Installation,
+    policy: &Policy,
+    namespace_labels: Option<&Labels>,
+    member: &Member,
+) -> Placed {
+    let placement = &policy.spec.placement;
+    let chosen = if placement.named().any(|name| name == member.name.as_str()) {
+        Placed::Named
+    } else if placement.selector.as_ref().is_some_and(|selector| selector.matches(&member.labels)) {
+        Placed::Selected
+    } else {
+        return Placed::NotChosen;
+    };
+    let Some(namespace) = policy.owner.namespace() else { return chosen };
+    let allowed = match &member.allowed_namespaces {
+        Some(allowed) if allowed.names.iter().any(|name| name == namespace) => true,
+        _ if installation.is_system(namespace) => false,
+        None => true,
+        Some(allowed) => match (&allowed.selector, namespace_labels) {
+            (None, _) => false,
+            (Some(selector), Some(labels)) => selector.matches(labels),
+            (Some(_), None) => return Placed::Unknown,
+        },
+    };
+    if allowed { chosen } else { Placed::NotAllowed }
+}

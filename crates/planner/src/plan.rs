@@ -1,0 +1,187 @@
+//! A Propagation with its sources resolved.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use confed_api::{Labels, Problem};
+use confed_model::{Kind, MemberName, ObjectKey};
+
+use crate::{Content, Item, Member, Placed, Policy, content::Slot};
+
+/// A Propagation with its sources resolved.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Plan {
+    /// The resource.
+    pub policy: Arc<Policy>,
+    /// What goes to every member at once. Without a rollout, that is everything.
+    pub immediate: Arc<Content>,
+    /// What goes through the stages of a rollout.
+    pub staged: Arc<Content>,
+    /// What is wrong with the spec or the sources. While there is anything, nothing is pruned.
+    pub problems: Vec<Problem>,
+    /// Some source has not been read yet.
+    pub loading: bool,
+    /// The labels of a Propagation's namespace on the host, if they are known.
+    pub namespace_labels: Option<Labels>,
+    /// Under a rollout, what each member is due.
+    pub(crate) assignment: Arc<Assignment>,
+    pub(crate) gaps: Vec<Gap>,
+    /// Several sources lead to one key, so a change to one cannot be planned alone.
+    pub(crate) overlaps: bool,
+    /// How each member that the placement chooses stands.
+    pub(crate) placed: HashMap<MemberName, Placed>,
+}
+
+/// What a rollout has released to the members.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Assignment {
+    /// What each member is due. The copies in a member that is missing here are left as they are.
+    pub due: HashMap<MemberName, Due>,
+    /// Content whose copies are not pruned from a placed member: the last known good.
+    pub keep: Vec<Arc<Content>>,
+}
+
+/// What one member is due. Where a part is `None`, nothing is written for it and nothing is pruned.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Due {
+    /// The immediate sources.
+    pub immediate: Option<Arc<Content>>,
+    /// The revision.
+    pub staged: Option<Arc<Content>>,
+}
+
+/// Keys that the plan might want, for all that is known: a source that could not be read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Gap {
+    pub(crate) kind: Kind,
+    pub(crate) namespace: Option<String>,
+    pub(crate) name: Option<String>,
+    pub(crate) staged: bool,
+}
+
+/// What a plan has to do with one key in one member.
+pub(crate) enum Stake<'a> {
+    /// It wants this there.
+    Wants(&'a Content, &'a Arc<Item>),
+    /// It asks for nothing there now, but cannot let go of a copy either.
+    Holds,
+    None,
+}
+
+impl Plan {
+    /// How the placement treats `member`.
+    pub fn placed(&self, member: &MemberName) -> Placed {
+        self.placed.get(member).copied().unwrap_or(Placed::NotChosen)
+    }
+
+    /// The members that get the copies, in no order.
+    pub fn placed_members(&self) -> impl Iterator<Item = &MemberName> {
+        self.placed.iter().filter(|(_, placed)| placed.is_placed()).map(|(name, _)| name)
+    }
+
+    /// What a rollout has released.
+    pub fn assignment(&self) -> &Arc<Assignment> {
+        &self.assignment
+    }
+
+    /// Whether every staged source was read and built, so that [`staged`](Self::staged) can be a revision.
+    pub fn staged_is_whole(&self) -> bool {
+        !self.gaps.iter().any(|gap| gap.staged)
+            && self.staged.items.values().all(|item| item.body.is_ok())
+    }
+
+    /// The immediate and the staged content that `member` is due.
+    pub fn due(&self, member: &MemberName) -> [Option<&Arc<Content>>; 2] {
+        if !self.placed(member).is_placed() {
+            return [None, None];
+        }
+        if self.policy.spec.rollout.is_none() {
+            return [Some(&self.immediate), None];
+        }
+        self.assignment
+            .due
+            .get(member)
+            .map_or([None, None], |due| [due.immediate.as_ref(), due.staged.as_ref()])
+    }
+
+    /// The key of every copy that `member` is due.
+    pub fn keys_in(&self, member: &Member) -> BTreeSet<ObjectKey> {
+        let due = self.due(&member.name).into_iter().flatten();
+        due.flat_map(|content| content.items.keys().flat_map(|key| content.keys_in(member, key)))
+            .collect()
+    }
+
+    /// The kinds that the plan has, or had in a revision that is still due.
+    pub fn kinds(&self) -> BTreeSet<Kind> {
+        let items = self.contents().into_iter().flat_map(|content| content.items.keys());
+        let mut kinds =
+            BTreeSet::from_iter(self.policy.spec.sources.iter().map(|source| source.group_kind()));
+        // Without a rollout, the items are of the sources' kinds, or ConfigMaps and Secrets.
+        if self.policy.spec.rollout.is_some() {
+            kinds.extend(items.map(|key| key.kind().clone()));
+        }
+        kinds
+    }
+
+    /// Whether the plan depends on the namespaces inside the members.
+    pub fn selects_namespaces(&self) -> bool {
+        self.contents().iter().any(|content| {
+            content.target.as_ref().is_some_and(|target| target.namespace_selector.is_some())
+        })
+    }
+
+    /// Every content that has a say in some member, once each.
+    pub(crate) fn contents(&self) -> Vec<&Arc<Content>> {
+        let due =
+            self.assignment.due.values().flat_map(|due| due.immediate.iter().chain(&due.staged));
+        let mut contents: Vec<_> = [&self.immediate, &self.staged]
+            .into_iter()
+            .chain(&self.assignment.keep)
+            .chain(due)
+            .collect();
+        contents.sort_unstable_by_key(|content| Arc::as_ptr(content));
+        contents.dedup_by_key(|content| Arc::as_ptr(content));
+        contents
+    }
+
+    pub(crate) fn stake(&self, member: &Member, key: &ObjectKey) -> Stake<'_> {
+        match self.placed(&member.name) {
+            Placed::Unknown => return Stake::Holds,
+            placed if !placed.is_placed() => return Stake::None,
+            _ => {}
+        }
+        let due = self.due(&member.name);
+        // Once a source is immediate, no older revision may bring its past content back.
+        let staged = due[1].filter(|_| matches!(self.immediate.slot(member, key), Slot::Empty));
+        let mut unsure = self.policy.spec.rollout.is_some() && due.iter().any(Option::is_none);
+        for content in [due[0], staged].into_iter().flatten() {
+            match content.slot(member, key) {
+                Slot::Item(item) => return Stake::Wants(content, item),
+                Slot::Unknown => unsure = true,
+                Slot::Empty => {}
+            }
+        }
+        if unsure || self.may_want(member, key) { Stake::Holds } else { Stake::None }
+    }
+
+    /// Whether `key` is, or may be, in content that `member` could yet be given.
+    pub(crate) fn may_want(&self, member: &Member, key: &ObjectKey) -> bool {
+        let mut contents = [&self.immediate, &self.staged].into_iter().chain(&self.assignment.keep);
+        let placed = self.placed(&member.name);
+        (placed.is_placed() || placed == Placed::Unknown)
+            && (contents.any(|content| !matches!(content.slot(member, key), Slot::Empty))
+                || self.gaps.iter().any(|gap| {
+                    gap.kind == *key.kind()
+                        && gap
+                            .namespace
+                            .as_ref()
+                            .is_none_or(|namespace| namespace == key.namespace())
+                        && gap.name.as_ref().is_none_or(|name| name == key.name())
+                }))
+    }
+}

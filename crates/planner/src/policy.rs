@@ -1,0 +1,55 @@
+//! A Propagation or ClusterPropagation, read into one shape.
+
+use confed_api::{Labels, PropagationSpec};
+use confed_model::Owner;
+use serde::Deserialize;
+use serde_json::Value;
+
+/// A Propagation or a ClusterPropagation.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Policy {
+    /// Its kind and name.
+    pub owner: Owner,
+    /// Its UID.
+    pub uid: String,
+    /// The generation of its spec.
+    pub generation: i64,
+    /// When it was created, in RFC 3339 and UTC, so that text order is time order.
+    pub created: String,
+    /// Its annotations.
+    pub annotations: Labels,
+    /// Its spec.
+    pub spec: PropagationSpec,
+}
+
+impl Policy {
+    /// The owner that a stored Propagation or ClusterPropagation stands for.
+    pub fn owner_of(object: &Value) -> Owner {
+        let metadata = &object["metadata"];
+        Owner::new(metadata["namespace"].as_str(), metadata["name"].as_str().unwrap_or_default())
+    }
+
+    /// Reads a Propagation or ClusterPropagation. Its status is not looked at.
+    pub fn decode(object: &Value) -> Result<Self, String> {
+        let metadata = &object["metadata"];
+        let text = |field: &str| metadata[field].as_str().unwrap_or_default().to_owned();
+        let spec = serde_path_to_error::deserialize(&object["spec"])
+            .map_err(|error| format!("spec.{error}"))?;
+        let mut annotations = Labels::deserialize(&metadata["annotations"]).unwrap_or_default();
+        annotations.retain(|key, _| key.starts_with("confed.dev/"));
+        Ok(Self {
+            owner: Self::owner_of(object),
+            uid: text("uid"),
+            generation: metadata["generation"].as_i64().unwrap_or_default(),
+            created: text("creationTimestamp"),
+            annotations,
+            spec,
+        })
+    }
+
+    /// Whether both are the same resource with the same spec.
+    pub fn same_spec(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other) || (self.uid == other.uid && self.spec == other.spec)
+    }
+}

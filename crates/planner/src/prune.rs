@@ -1,0 +1,128 @@
+//! Which copies may be deleted.
+
+use std::collections::HashMap;
+
+use confed_api::{Mode, Problem};
+use confed_model::{Kind, MemberName, ObjectKey, Observed, Owner, ResourceVersion, Trust, marks};
+use serde_json::Value;
+
+use crate::{Member, Plan, Snapshot, plan::Stake};
+
+/// This many copies or fewer never set off the brake.
+const BRAKE_FLOOR: u64 = 20;
+
+/// Kinds whose deletion takes other data with it.
+pub(crate) fn is_protected(kind: &Kind) -> bool {
+    matches!(
+        kind.as_str(),
+        "Namespace"
+            | "CustomResourceDefinition.apiextensions.k8s.io"
+            | "PersistentVolume"
+            | "PersistentVolumeClaim"
+    )
+}
+
+/// Whether the host namespace that `copy` came from lives. Its end is never a wish to delete.
+pub fn source_namespace_lives(copy: &Value, lives: impl Fn(&str) -> bool) -> bool {
+    let source = copy["metadata"]["annotations"][marks::SOURCE].as_str();
+    source
+        .is_some_and(|source| source.split_once('/').is_none_or(|(namespace, _)| lives(namespace)))
+}
+
+/// What one Propagation would prune.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Pruning {
+    /// The copies to delete, each at the version that was seen, once `pruneAfter` has passed
+    /// and [`source_namespace_lives`].
+    pub delete: Vec<(MemberName, ObjectKey, ResourceVersion)>,
+    /// The copies that only the brake keeps.
+    pub braked: Vec<(MemberName, ObjectKey, ResourceVersion)>,
+    /// Why unwanted copies are not deleted, if something holds them all.
+    pub hold: Option<Problem>,
+}
+
+impl Plan {
+    /// Why this copy is never pruned, if so.
+    pub(crate) fn keeps(&self, key: &ObjectKey, copy: &Observed) -> Option<Problem> {
+        let changed = copy.content != copy.requested
+            && !matches!(copy.trust, Trust::Settled | Trust::Altered);
+        let why = match self.policy.spec.mode {
+            _ if is_protected(key.kind()) => format!("a {} is never pruned", key.kind().name()),
+            Mode::CreateOnce if changed => {
+                "the member changed this copy, so it is not pruned".into()
+            }
+            _ => return None,
+        };
+        Some(Problem::new("NotPruned", format!("{why}; delete it in the member if it should go")))
+    }
+
+    fn renders_in(&self, member: &Member) -> bool {
+        self.due(&member.name).into_iter().flatten().all(|content| {
+            content.items.values().all(|item| {
+                content
+                    .keys_in(member, &item.key)
+                    .iter()
+                    .all(|key| content.render(item, member, key).is_ok())
+            })
+        })
+    }
+}
+
+impl Snapshot {
+    /// What `owner` would prune. `copies` are all that it owns, in every member.
+    pub fn pruning(&self, owner: &Owner, copies: &[(MemberName, ObjectKey, Observed)]) -> Pruning {
+        let mut pruning = Pruning::default();
+        let Some(plan) = self.plan(owner) else { return pruning };
+        let spec = &plan.policy.spec;
+        if !spec.prune || spec.suspend || spec.mode == Mode::Observe || plan.loading {
+            return pruning;
+        }
+        let unsure: Vec<&Plan> = self.plans().filter(|plan| !plan.gaps.is_empty()).collect();
+        // A misspelt name looks just like a member that left the placement.
+        let misspelt = spec.placement.named().any(|name| self.member(name).is_none());
+        let mut sound = HashMap::new();
+        let (mut unwanted, mut held) = (0, false);
+        for (name, key, copy) in
+            copies.iter().filter(|(_, _, copy)| copy.owner == *owner && !copy.terminating)
+        {
+            let Some(member) = self.member(name.as_str()) else { continue };
+            let wanted = |other: &&Plan| {
+                other.may_want(member, key) || matches!(other.stake(member, key), Stake::Wants(..))
+            };
+            if !matches!(plan.stake(member, key), Stake::None)
+                || self.plans_for(key).iter().chain(&unsure).any(wanted)
+            {
+                continue;
+            }
+            if plan.keeps(key, copy).is_some() {
+                continue;
+            }
+            unwanted += 1;
+            let sound = *sound.entry(name).or_insert_with(|| {
+                plan.problems.is_empty()
+                    && plan.renders_in(member)
+                    && (plan.placed(name).is_placed() || !misspelt)
+            });
+            held |= !sound;
+            if sound && member.write_ban().is_none() {
+                pruning.delete.push((name.clone(), key.clone(), copy.version));
+            }
+        }
+        if held {
+            pruning.hold = Some(Problem::new(
+                "PruneHeld",
+                "unwanted copies stay until the other problems are mended",
+            ));
+        }
+        if unwanted > BRAKE_FLOOR && spec.prune_limit.is_exceeded(unwanted, copies.len() as u64) {
+            let message = format!(
+                "{unwanted} of {} copies are unwanted, which is more than pruneLimit; if that is meant, run `confed prune` to delete them",
+                copies.len()
+            );
+            pruning.hold = Some(Problem::new("PruneBraked", message));
+            pruning.braked = std::mem::take(&mut pruning.delete);
+        }
+        pruning
+    }
+}

@@ -1,0 +1,466 @@
+//! From a Propagation and the host's objects to a [`Plan`].
+
+use std::{collections::HashMap, sync::Arc};
+
+use confed_api::{Labels, Problem, Selector, Source, SourceRollout};
+use confed_model::{Kind, ObjectKey, ResourceVersion, marks};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{
+    Content, Found, Host, Installation, Item, Lookup, Plan, Policy,
+    content::{Origin, TARGET_NAMESPACES},
+    copy::{build, dependencies, never_copied},
+    plan::Gap,
+};
+
+/// Resolves the sources of `policy`. Bodies are taken from `previous` where their sources have not changed.
+pub fn resolve(
+    installation: &Installation,
+    policy: Arc<Policy>,
+    host: &mut dyn Host,
+    previous: Option<&Plan>,
+) -> Plan {
+    let mut resolver = Resolver {
+        installation,
+        policy: &policy,
+        host,
+        previous: previous.filter(|previous| previous.policy.same_spec(&policy)),
+        items: HashMap::new(),
+        gaps: Vec::new(),
+        problems: Vec::new(),
+        loading: false,
+        overlaps: false,
+    };
+    let namespace_labels =
+        policy.owner.namespace().and_then(|namespace| resolver.namespace_labels(namespace));
+    for (position, source) in policy.spec.sources.iter().enumerate() {
+        resolver.add_source(position, source);
+    }
+    let Resolver { items, gaps, mut problems, loading, overlaps, .. } = resolver;
+    let (staged, immediate): (Vec<_>, Vec<_>) =
+        items.into_values().partition(|item| is_staged(&policy, item));
+    problems.extend(staged.iter().chain(&immediate).filter_map(|item| item.body.clone().err()));
+    problems.extend(invalid_selectors(&policy));
+    problems.sort();
+    problems.dedup();
+    let target = policy.spec.target.clone().filter(|_| policy.owner.namespace().is_none());
+    let content =
+        |items| Arc::new(Content::new(items, policy.spec.overrides.clone(), target.clone()));
+    let staged = if policy.spec.rollout.is_some() { content(staged) } else { Arc::default() };
+    let immediate = content(immediate);
+    let (assignment, placed) = Default::default();
+    Plan {
+        policy,
+        immediate,
+        staged,
+        problems,
+        loading,
+        namespace_labels,
+        assignment,
+        gaps,
+        overlaps,
+        placed,
+    }
+}
+
+/// Rebuilds the items of one source that changed in place. `None` if the plan must be resolved anew.
+pub(crate) fn rebuild(plan: &Plan, source: &ObjectKey, object: &Value) -> Option<Vec<Item>> {
+    let spec = &plan.policy.spec;
+    if plan.overlaps
+        || spec.rollout.is_some()
+        || spec.sources.iter().any(|rule| {
+            rule.with_dependencies
+                || rule.namespace_selector.is_some() && source.kind().as_str() == "Namespace"
+        })
+    {
+        return None;
+    }
+    let mut items = Vec::new();
+    for (position, rule) in spec.sources.iter().enumerate() {
+        let old = plan.immediate.items.get(&item_key(&plan.policy, source, Some(rule)));
+        let Some(old) =
+            old.filter(|old| old.source == *source && old.origin.rule == Some(position))
+        else {
+            continue;
+        };
+        let same_version = object["apiVersion"] == *rule.api_version;
+        let new = item(&plan.policy, source, object, Some(position));
+        if !same_version || old.body.is_err() || new.body.is_err() {
+            return None;
+        }
+        items.push(new);
+    }
+    Some(items).filter(|items| !items.is_empty())
+}
+
+struct Resolver<'a> {
+    installation: &'a Installation,
+    policy: &'a Policy,
+    host: &'a mut dyn Host,
+    previous: Option<&'a Plan>,
+    items: HashMap<ObjectKey, Arc<Item>>,
+    gaps: Vec<Gap>,
+    problems: Vec<Problem>,
+    loading: bool,
+    overlaps: bool,
+}
+
+impl Resolver<'_> {
+    fn namespace_labels(&mut self, namespace: &str) -> Option<Labels> {
+        let lookup = Lookup { name: Some(namespace.into()), ..namespaces(String::new()) };
+        let found = self.objects(&lookup)?;
+        Some(Labels::deserialize(&found.first()?["metadata"]["labels"]).unwrap_or_default())
+    }
+
+    fn add_source(&mut self, position: usize, rule: &Source) {
+        let namespaces = match self.check(rule) {
+            Ok(()) => self.namespaces_of(rule),
+            Err(problem) => {
+                self.problems.push(problem.about(format!("sources[{position}]")));
+                None
+            }
+        };
+        let Some(namespaces) = namespaces else {
+            return self.add_gap(rule, self.policy.owner.namespace());
+        };
+        for namespace in namespaces {
+            let labels = rule.selector.as_ref().map(Selector::to_string).unwrap_or_default();
+            let lookup = Lookup {
+                kind: rule.group_kind(),
+                version: rule.version().into(),
+                namespace,
+                name: rule.name.clone(),
+                labels,
+            };
+            match self.objects(&lookup) {
+                Some(objects) => self.add_objects(position, rule, &lookup, &objects),
+                None => self.add_gap(rule, lookup.namespace.as_deref()),
+            }
+        }
+    }
+
+    /// The schema refuses most of this too, but what is stored need not have passed today's schema.
+    fn check(&self, rule: &Source) -> Result<(), Problem> {
+        let kind = rule.group_kind();
+        let invalid = |message: &str| Err(Problem::new("InvalidSource", message));
+        if kind.group() == marks::GROUP {
+            return invalid("confed's own resources are never copied");
+        }
+        if !self.installation.allowed_kinds.contains(&kind) {
+            let message = format!(
+                "{kind} is not an allowed kind; an administrator can add it to the chart's values, or with --allow-kind"
+            );
+            return Err(Problem::new("KindNotAllowed", message));
+        }
+        let reaches_out = rule.namespace.is_some()
+            || rule.namespace_selector.is_some()
+            || self.policy.spec.target.is_some();
+        if self.policy.owner.namespace().is_some()
+            && (reaches_out || kind.group() == "rbac.authorization.k8s.io")
+        {
+            return invalid("other namespaces and RBAC kinds need a ClusterPropagation");
+        }
+        if rule.name.is_some() == rule.selector.is_some()
+            || (rule.rename.is_some() && rule.name.is_none())
+        {
+            return invalid("give either name, which as needs, or selector");
+        }
+        rule.selector
+            .iter()
+            .chain(&rule.namespace_selector)
+            .try_for_each(Selector::validate)
+            .or_else(|error| invalid(&error))
+    }
+
+    /// The namespaces to read, in which `None` is the cluster scope. `None` if they are not known.
+    fn namespaces_of(&mut self, rule: &Source) -> Option<Vec<Option<String>>> {
+        let Some(selector) = &rule.namespace_selector else {
+            return Some(vec![
+                self.policy.owner.namespace().map(Into::into).or_else(|| rule.namespace.clone()),
+            ]);
+        };
+        let found = self.objects(&namespaces(selector.to_string()))?;
+        let names = found.iter().filter_map(|namespace| namespace["metadata"]["name"].as_str());
+        Some(
+            names
+                .filter(|name| !self.installation.is_system(name))
+                .map(|name| Some(name.into()))
+                .collect(),
+        )
+    }
+
+    fn objects(&mut self, lookup: &Lookup) -> Option<Vec<Arc<Value>>> {
+        match self.host.look_up(lookup) {
+            Found::Objects(objects) => return Some(objects),
+            Found::Loading => self.loading = true,
+            Found::Failed(cause) => {
+                let message = format!("cannot read {} on the host: {cause}", lookup.kind);
+                self.problems.push(Problem::new("SourceUnreadable", message));
+            }
+        }
+        None
+    }
+
+    fn add_objects(
+        &mut self,
+        position: usize,
+        rule: &Source,
+        lookup: &Lookup,
+        objects: &[Arc<Value>],
+    ) {
+        let namespace = lookup.namespace.as_deref().unwrap_or_default();
+        // Across namespaces, a name is a filter: no one namespace has to have it.
+        let required = rule.name.as_ref().filter(|_| rule.namespace_selector.is_none());
+        if let Some(name) = required.filter(|_| objects.is_empty()) {
+            let source = ObjectKey::new(lookup.kind.clone(), namespace, name);
+            self.add_missing(
+                &source,
+                Some(position),
+                "it does not exist on the host; its copies stay as they are",
+            );
+            self.add_dependency_gaps(rule, lookup.namespace.as_deref());
+        }
+        for object in objects {
+            let Some(source) = ObjectKey::of(&lookup.kind, object) else { continue };
+            if source.namespace() != namespace {
+                let message = match namespace {
+                    "" => format!(
+                        "{} is namespaced; give namespace or namespaceSelector",
+                        lookup.kind
+                    ),
+                    _ => format!(
+                        "{} is cluster-scoped; it needs a ClusterPropagation, and no namespace",
+                        lookup.kind
+                    ),
+                };
+                self.problems.push(
+                    Problem::new("InvalidSource", message).about(format!("sources[{position}]")),
+                );
+                return self.add_gap(rule, None);
+            }
+            if required.is_none() && self.is_off_limits(&source, object).is_some() {
+                continue;
+            }
+            let mut item = self.item(&source, object, Some(position));
+            if rule.with_dependencies && item.body.is_ok() {
+                self.add_dependencies(Arc::make_mut(&mut item), rule, object);
+            }
+            self.insert(item);
+        }
+    }
+
+    fn add_dependencies(&mut self, workload: &mut Item, rule: &Source, object: &Value) {
+        let Some(dependencies) = dependencies(object) else {
+            let problem = Problem::new(
+                "InvalidSource",
+                "withDependencies needs a pod template, and this object has none",
+            );
+            return self.problems.push(problem.about(&workload.source));
+        };
+        let namespace = workload.source.namespace().to_owned();
+        workload.needs.clear();
+        for dependency in dependencies {
+            let source = ObjectKey::new(dependency.kind.clone(), &namespace, &dependency.name);
+            if never_copied(source.kind(), source.name(), &Value::Null).is_some() {
+                continue;
+            }
+            let (name, version) = (Some(dependency.name), "v1".into());
+            let lookup = Lookup {
+                kind: dependency.kind,
+                version,
+                namespace: Some(namespace.clone()),
+                name,
+                labels: String::new(),
+            };
+            match self.objects(&lookup).as_deref() {
+                None => self.add_dependency_gaps(rule, Some(&namespace)),
+                Some([]) if dependency.optional => continue,
+                Some([]) => {
+                    let message =
+                        format!("{} needs it, and it does not exist on the host", workload.source);
+                    self.add_missing(&source, None, &message);
+                }
+                Some([object, ..]) if self.is_off_limits(&source, object).is_some() => continue,
+                Some([object, ..]) => {
+                    let item = self.item(&source, object, None);
+                    self.insert(item);
+                }
+            }
+            workload.needs.push(item_key(self.policy, &source, None));
+        }
+    }
+
+    fn is_off_limits(&self, source: &ObjectKey, object: &Value) -> Option<&'static str> {
+        let credentials = source.kind().is_secret()
+            && source.namespace() == self.installation.namespace
+            && self.host.holds_credentials(source.name());
+        never_copied(source.kind(), source.name(), object)
+            .or(credentials.then_some("it holds a member's credentials"))
+    }
+
+    fn item(&self, source: &ObjectKey, object: &Value, position: Option<usize>) -> Arc<Item> {
+        let key = item_key(
+            self.policy,
+            source,
+            position.map(|position| &self.policy.spec.sources[position]),
+        );
+        if let Some(why) = self.is_off_limits(source, object) {
+            return Arc::new(failed_item(self.policy, source, position, refusal(why)));
+        }
+        let origin = Origin { rule: position, version: ResourceVersion::of(object) };
+        let known = self.previous.and_then(|plan| {
+            plan.immediate.items.get(&key).or_else(|| plan.staged.items.get(&key))
+        });
+        match known
+            .filter(|known| known.source == *source && known.origin == origin && known.body.is_ok())
+        {
+            Some(known) => Arc::clone(known),
+            None => Arc::new(item(self.policy, source, object, position)),
+        }
+    }
+
+    fn add_missing(&mut self, source: &ObjectKey, position: Option<usize>, message: &str) {
+        self.insert(Arc::new(failed_item(
+            self.policy,
+            source,
+            position,
+            Problem::new("SourceMissing", message),
+        )));
+    }
+
+    /// When sources lead to one key, a name beats a selector, and either beats a dependency.
+    fn insert(&mut self, item: Arc<Item>) {
+        let sources = &self.policy.spec.sources;
+        let rank = |item: &Item| item.origin.rule.map(|position| sources[position].name.is_some());
+        let Some(held) = self.items.get_mut(&item.key) else {
+            self.items.insert(item.key.clone(), item);
+            return;
+        };
+        self.overlaps = true;
+        if rank(&item) > rank(held) {
+            *held = item;
+        } else if rank(&item) == rank(held)
+            && (held.body != item.body || held.substitute != item.substitute)
+        {
+            let message = "several sources would be copied to this name, with different content; rename one with as";
+            Arc::make_mut(held).body =
+                Err(Problem::new("DuplicateTarget", message).about(&item.key));
+        }
+    }
+
+    fn add_gap(&mut self, rule: &Source, namespace: Option<&str>) {
+        let name = rule.rename.clone().or_else(|| rule.name.clone());
+        self.push_gap(
+            rule.group_kind(),
+            namespace,
+            name,
+            stages(self.policy, &rule.group_kind(), rule.rollout),
+        );
+        self.add_dependency_gaps(rule, namespace);
+    }
+
+    /// While a workload or one of its dependencies cannot be read, there is no telling what it brings.
+    fn add_dependency_gaps(&mut self, rule: &Source, namespace: Option<&str>) {
+        for kind in
+            [Kind::config_map(), Kind::secret()].into_iter().filter(|_| rule.with_dependencies)
+        {
+            let staged = stages(self.policy, &kind, None);
+            self.push_gap(kind, namespace, None, staged);
+        }
+    }
+
+    fn push_gap(
+        &mut self,
+        kind: Kind,
+        namespace: Option<&str>,
+        name: Option<String>,
+        staged: bool,
+    ) {
+        let own = self.policy.owner.namespace();
+        let namespace =
+            own.or(namespace.filter(|_| self.policy.spec.target.is_none())).map(Into::into);
+        self.gaps.push(Gap { kind, namespace, name, staged });
+    }
+}
+
+fn namespaces(labels: String) -> Lookup {
+    Lookup { kind: Kind::namespace(), version: "v1".into(), namespace: None, name: None, labels }
+}
+
+fn item_key(policy: &Policy, source: &ObjectKey, rule: Option<&Source>) -> ObjectKey {
+    let fans_out = policy.spec.target.is_some() && !source.namespace().is_empty();
+    match rule.and_then(|rule| rule.rename.as_deref()) {
+        None if !fans_out => source.clone(),
+        name => {
+            let namespace = if fans_out { TARGET_NAMESPACES } else { source.namespace() };
+            ObjectKey::new(source.kind().clone(), namespace, name.unwrap_or(source.name()))
+        }
+    }
+}
+
+fn item(policy: &Policy, source: &ObjectKey, object: &Value, position: Option<usize>) -> Item {
+    let rule = position.map(|position| &policy.spec.sources[position]);
+    let key = item_key(policy, source, rule);
+    let as_copied = serde_json::json!({"type": rule.and_then(|rule| rule.secret_type.as_ref())});
+    let refused = never_copied(source.kind(), source.name(), object)
+        .or_else(|| never_copied(key.kind(), key.name(), &as_copied));
+    let body = refused.map_or_else(|| build(source.kind(), object, rule), |why| Err(refusal(why)));
+    Item {
+        substitute: rule.is_some_and(|rule| rule.substitute),
+        origin: Origin { rule: position, version: ResourceVersion::of(object) },
+        ..Item::new(
+            key,
+            source.clone(),
+            rule.map_or("v1", Source::version),
+            body.map_err(|problem| problem.about(source)),
+        )
+    }
+}
+
+fn failed_item(
+    policy: &Policy,
+    source: &ObjectKey,
+    position: Option<usize>,
+    problem: Problem,
+) -> Item {
+    let rule = position.map(|position| &policy.spec.sources[position]);
+    let item = Item::new(
+        item_key(policy, source, rule),
+        source.clone(),
+        rule.map_or("v1", Source::version),
+        Err(problem.about(source)),
+    );
+    Item { origin: Origin { rule: position, ..Origin::default() }, ..item }
+}
+
+fn refusal(why: &str) -> Problem {
+    Problem::new("SourceRefused", format!("it is never copied: {why}"))
+}
+
+fn is_staged(policy: &Policy, item: &Item) -> bool {
+    stages(
+        policy,
+        item.key.kind(),
+        item.origin.rule.and_then(|position| policy.spec.sources[position].rollout),
+    )
+}
+
+fn stages(policy: &Policy, kind: &Kind, choice: Option<SourceRollout>) -> bool {
+    policy.spec.rollout.is_some()
+        && choice.map_or(!kind.is_secret(), |choice| choice == SourceRollout::Staged)
+}
+
+/// A malformed selector matches no member or namespace, which must not pass for a wish to prune.
+fn invalid_selectors(policy: &Policy) -> impl Iterator<Item = Problem> {
+    let spec = &policy.spec;
+    let overrides = spec.overrides.iter().filter_map(|rule| rule.placement.as_ref());
+    let stages =
+        spec.rollout.iter().flat_map(|rollout| &rollout.stages).map(|stage| &stage.placement);
+    let placements = [&spec.placement].into_iter().chain(overrides).chain(stages);
+    let selectors = placements
+        .flat_map(|placement| &placement.selector)
+        .chain(spec.target.iter().flat_map(|target| &target.namespace_selector));
+    selectors
+        .filter_map(|selector| Some(Problem::new("InvalidSelector", selector.validate().err()?)))
+}

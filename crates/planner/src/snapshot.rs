@@ -1,0 +1,323 @@
+//! Everything that is wanted, indexed so that work follows what changed.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use confed_api::Labels;
+use confed_model::{MemberName, ObjectKey, Owner};
+use serde_json::Value;
+use smallvec::SmallVec;
+
+use crate::{
+    Assignment, Content, Installation, Member, Placed, Plan, content::TARGET_NAMESPACES,
+    placement::place, resolve::rebuild,
+};
+
+/// The plans and the members. Each change to it answers with the copies that need deciding again.
+///
+/// Decide only once every Propagation is in it: an owner that it does not know counts as gone.
+#[derive(Debug)]
+pub struct Snapshot {
+    installation: Installation,
+    plans: HashMap<Owner, Plan>,
+    undecodable: HashSet<Owner>,
+    members: HashMap<MemberName, Member>,
+    /// For an item's key, the plans that have it in any of their contents.
+    index: HashMap<ObjectKey, SmallVec<[Owner; 1]>>,
+    /// How many keys of the index stand for target namespaces.
+    fanned_out: usize,
+}
+
+/// Copies in one member that need deciding again, because of a change to one Propagation.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Touch {
+    /// The member.
+    pub member: MemberName,
+    /// The Propagation.
+    pub owner: Owner,
+    /// The copies' keys. One may come twice.
+    pub keys: Arc<[ObjectKey]>,
+    /// Also every copy there that the Propagation owns without wanting it.
+    pub strays: bool,
+}
+
+impl Snapshot {
+    /// A snapshot with no plans and no members.
+    pub fn new(installation: Installation) -> Self {
+        let (plans, undecodable, members, index) = Default::default();
+        Self { installation, plans, undecodable, members, index, fanned_out: 0 }
+    }
+
+    /// The installation.
+    pub fn installation(&self) -> &Installation {
+        &self.installation
+    }
+
+    /// The plan of `owner`.
+    pub fn plan(&self, owner: &Owner) -> Option<&Plan> {
+        self.plans.get(owner)
+    }
+
+    /// Every plan, in no order.
+    pub fn plans(&self) -> impl Iterator<Item = &Plan> {
+        self.plans.values()
+    }
+
+    /// The member of that name.
+    pub fn member(&self, name: &str) -> Option<&Member> {
+        self.members.get(name)
+    }
+
+    /// Every member, in no order.
+    pub fn members(&self) -> impl Iterator<Item = &Member> {
+        self.members.values()
+    }
+
+    /// Whether `owner` exists, and cannot be read.
+    pub fn is_undecodable(&self, owner: &Owner) -> bool {
+        self.undecodable.contains(owner)
+    }
+
+    /// Adds or replaces a plan. Under a rollout, what was released to the members stays so.
+    pub fn set_plan(&mut self, mut plan: Plan) -> Vec<Touch> {
+        let owner = plan.policy.owner.clone();
+        let old = self.plans.get(&owner).filter(|old| old.policy.uid == plan.policy.uid);
+        if let Some(old) = old.filter(|_| plan.policy.spec.rollout.is_some()) {
+            plan.assignment = Arc::clone(&old.assignment);
+        }
+        plan.placed = match old.filter(|old| {
+            old.policy.same_spec(&plan.policy) && old.namespace_labels == plan.namespace_labels
+        }) {
+            Some(old) => old.placed.clone(),
+            None => (self.members.values())
+                .map(|member| {
+                    (
+                        member.name.clone(),
+                        place(
+                            &self.installation,
+                            &plan.policy,
+                            plan.namespace_labels.as_ref(),
+                            member,
+                        ),
+                    )
+                })
+                .filter(|(_, placed)| *placed != Placed::NotChosen)
+                .collect(),
+        };
+        self.undecodable.remove(&owner);
+        self.replace(&owner, Some(plan))
+    }
+
+    /// Sets what the rollout of `owner` has released.
+    pub fn assign(&mut self, owner: &Owner, assignment: Arc<Assignment>) -> Vec<Touch> {
+        match self.plans.get(owner).filter(|plan| plan.policy.spec.rollout.is_some()) {
+            Some(plan) => self.replace(owner, Some(Plan { assignment, ..plan.clone() })),
+            None => Vec::new(),
+        }
+    }
+
+    /// Notes that `owner` exists and cannot be read. Its copies stay its own, as they are.
+    pub fn set_undecodable(&mut self, owner: &Owner) -> Vec<Touch> {
+        self.undecodable.insert(owner.clone());
+        self.replace(owner, None)
+    }
+
+    /// Notes that `owner` is gone.
+    pub fn remove_plan(&mut self, owner: &Owner) -> Vec<Touch> {
+        self.undecodable.remove(owner);
+        self.replace(owner, None)
+    }
+
+    /// Takes in a source that changed in place, at a cost that does not grow with the plan.
+    /// `None` if that is not enough, and the plan must be resolved anew.
+    pub fn refresh_source(
+        &mut self,
+        owner: &Owner,
+        source: &ObjectKey,
+        object: &Value,
+    ) -> Option<Vec<Touch>> {
+        let plan = self.plans.get_mut(owner)?;
+        let mut changed = Vec::new();
+        for item in rebuild(plan, source, object)? {
+            let (key, item) = (item.key.clone(), Arc::new(item));
+            if Arc::make_mut(&mut plan.immediate).items.insert(key.clone(), Arc::clone(&item))
+                != Some(item)
+            {
+                changed.push(key);
+            }
+        }
+        let changed: Arc<[ObjectKey]> = changed.into();
+        let members = plan
+            .placed_members()
+            .filter(|_| !changed.is_empty())
+            .filter_map(|name| self.members.get(name));
+        Some(
+            members
+                .map(|member| {
+                    touch(member, owner, expand(&plan.immediate, member, &changed), false)
+                })
+                .collect(),
+        )
+    }
+
+    /// Adds or replaces a member.
+    pub fn set_member(&mut self, member: Member) -> Vec<Touch> {
+        let old = self.members.remove(&member.name);
+        let mut touches = Vec::new();
+        for (owner, plan) in self.plans.iter_mut().filter(|_| old.as_ref() != Some(&member)) {
+            let placed =
+                place(&self.installation, &plan.policy, plan.namespace_labels.as_ref(), &member);
+            if old.as_ref().is_some_and(|old| {
+                placed == plan.placed(&member.name) && !tells_apart(plan, old, &member)
+            }) {
+                continue;
+            }
+            let mut keys = old.as_ref().map(|old| plan.keys_in(old)).unwrap_or_default();
+            let was_chosen = plan.placed.remove(&member.name).is_some();
+            if placed != Placed::NotChosen {
+                plan.placed.insert(member.name.clone(), placed);
+            } else if !was_chosen {
+                continue;
+            }
+            keys.extend(plan.keys_in(&member));
+            touches.push(touch(&member, owner, keys.into_iter().collect(), true));
+        }
+        self.members.insert(member.name.clone(), member);
+        touches
+    }
+
+    /// Removes a member.
+    pub fn remove_member(&mut self, name: &MemberName) {
+        self.members.remove(name);
+        self.plans.values_mut().for_each(|plan| _ = plan.placed.remove(name));
+    }
+
+    /// Notes one namespace in a member whose namespaces are known. `None` is gone or terminating.
+    pub fn set_namespace(
+        &mut self,
+        name: &MemberName,
+        namespace: &str,
+        labels: Option<Labels>,
+    ) -> Vec<Touch> {
+        let Some(known) = self.members.get_mut(name).and_then(|member| member.namespaces.as_mut())
+        else {
+            return Vec::new();
+        };
+        let old = match labels.clone() {
+            Some(labels) => known.insert(namespace.to_owned(), labels),
+            None => known.remove(namespace),
+        };
+        let touched = self.plans.iter().filter_map(|(owner, plan)| {
+            let moved = plan.due(name).into_iter().flatten().filter(|content| {
+                let selector =
+                    content.target.as_ref().and_then(|target| target.namespace_selector.as_ref());
+                let selects = |labels: &Option<Labels>| {
+                    selector.zip(labels.as_ref()).is_some_and(|(s, labels)| s.matches(labels))
+                };
+                selects(&old) != selects(&labels)
+            });
+            let keys = moved
+                .flat_map(|content| content.items.keys())
+                .filter(|key| key.namespace() == TARGET_NAMESPACES);
+            let keys: Arc<[_]> = keys.map(|key| key.in_namespace(namespace)).collect();
+            (!keys.is_empty()).then(|| touch(&self.members[name], owner, keys, false))
+        });
+        touched.collect()
+    }
+
+    /// The plans that have an item for `key`, in some member.
+    pub(crate) fn plans_for(&self, key: &ObjectKey) -> SmallVec<[&Plan; 2]> {
+        let fanned = (self.fanned_out > 0)
+            .then(|| self.index.get(&key.in_namespace(TARGET_NAMESPACES)))
+            .flatten();
+        let direct = self.index.get(key).map_or(&[][..], |owners| owners);
+        let fanned = fanned.into_iter().flatten().filter(|owner| !direct.contains(owner));
+        direct.iter().chain(fanned).filter_map(|owner| self.plans.get(owner)).collect()
+    }
+
+    fn replace(&mut self, owner: &Owner, new: Option<Plan>) -> Vec<Touch> {
+        let old = self.plans.remove(owner);
+        let touches = self.differences(owner, old.as_ref(), new.as_ref());
+        let [before, after] = [&old, &new].map(|plan| {
+            plan.iter()
+                .flat_map(Plan::contents)
+                .flat_map(|content| content.items.keys())
+                .collect::<HashSet<_>>()
+        });
+        for &key in before.difference(&after) {
+            let Some(owners) = self.index.get_mut(key) else { continue };
+            owners.retain(|listed| listed != owner);
+            if owners.is_empty() {
+                self.index.remove(key);
+            }
+            self.fanned_out -= usize::from(key.namespace() == TARGET_NAMESPACES);
+        }
+        for &key in after.difference(&before) {
+            self.index.entry(key.clone()).or_default().push(owner.clone());
+            self.fanned_out += usize::from(key.namespace() == TARGET_NAMESPACES);
+        }
+        self.plans.extend(new.map(|plan| (owner.clone(), plan)));
+        touches
+    }
+
+    fn differences(&self, owner: &Owner, old: Option<&Plan>, new: Option<&Plan>) -> Vec<Touch> {
+        let same_rules = old.zip(new).is_some_and(|(old, new)| old.policy.same_spec(&new.policy));
+        let same_holds = old.zip(new).is_some_and(|(old, new)| {
+            same_rules
+                && old.gaps == new.gaps
+                && old.placed == new.placed
+                && new.policy.spec.rollout.is_none()
+        });
+        // Most members are due the same content, so each pair is compared once.
+        let mut compared: HashMap<_, Arc<[ObjectKey]>> = HashMap::new();
+        let mut touches = Vec::new();
+        for member in self.members.values() {
+            let [before, after] =
+                [old, new].map(|plan| plan.map_or([None, None], |plan| plan.due(&member.name)));
+            for (this, that) in after.into_iter().zip(before).chain(before.into_iter().zip(after)) {
+                let that = that.filter(|_| same_rules);
+                let Some(this) =
+                    this.filter(|this| that.is_none_or(|that| !Arc::ptr_eq(this, that)))
+                else {
+                    continue;
+                };
+                let changed = (compared.entry((Arc::as_ptr(this), that.map(Arc::as_ptr))))
+                    .or_insert_with(|| {
+                        this.keys_changed_from(that.map(Arc::as_ref)).cloned().collect()
+                    });
+                if !changed.is_empty() {
+                    touches.push(touch(member, owner, expand(this, member, changed), false));
+                }
+            }
+            if !same_holds {
+                touches.push(touch(member, owner, Arc::default(), true));
+            }
+        }
+        touches
+    }
+}
+
+/// Whether `plan` may decide anything differently for `new` than for `old`, placement aside.
+fn tells_apart(plan: &Plan, old: &Member, new: &Member) -> bool {
+    let personal = |content: &Arc<Content>| {
+        !content.overrides.is_empty() || content.items.values().any(|item| item.substitute)
+    };
+    (old.suspended, old.fenced, old.is_host) != (new.suspended, new.fenced, new.is_host)
+        || (old.namespaces != new.namespaces && plan.selects_namespaces())
+        || ((&old.labels, &old.annotations) != (&new.labels, &new.annotations)
+            && plan.due(&new.name).into_iter().flatten().any(personal))
+}
+
+fn expand(content: &Content, member: &Member, item_keys: &Arc<[ObjectKey]>) -> Arc<[ObjectKey]> {
+    match content.target {
+        Some(_) => item_keys.iter().flat_map(|key| content.keys_in(member, key)).collect(),
+        None => Arc::clone(item_keys),
+    }
+}
+
+fn touch(member: &Member, owner: &Owner, keys: Arc<[ObjectKey]>, strays: bool) -> Touch {
+    Touch { member: member.name.clone(), owner: owner.clone(), keys, strays }
+}

@@ -1,0 +1,106 @@
+//! How copies stand, one by one and counted.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use confed_api::Problem;
+use confed_model::ObjectKey;
+
+/// How one copy stands for one Propagation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Standing {
+    /// It cannot be rendered, or writing it failed.
+    Failed,
+    /// Its name is taken by someone else.
+    Conflict,
+    /// It differs or is missing, and is not being repaired just now.
+    Drifted,
+    /// It is on its way, or not known yet.
+    Pending,
+    /// It is right.
+    Synced,
+    /// It exists, and its owner no longer wants it.
+    Unwanted,
+    /// It exists, and its owner cannot say yet whether it wants it.
+    Held,
+    /// It exists, and its owner is gone.
+    Orphaned,
+}
+
+impl Standing {
+    /// Whether the Propagation wants the copy.
+    pub fn is_wanted(self) -> bool {
+        self <= Self::Synced
+    }
+
+    /// The state with this standing, and a reason for it.
+    pub fn because(self, problem: Problem) -> CopyState {
+        CopyState { standing: self, problem: Some(Arc::new(problem)) }
+    }
+}
+
+/// A standing, with its reason if there is one to tell.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CopyState {
+    /// How the copy stands.
+    pub standing: Standing,
+    /// Why. It names an object only if the fault is in a source, and so the same in every member.
+    pub problem: Option<Arc<Problem>>,
+}
+
+impl From<Standing> for CopyState {
+    fn from(standing: Standing) -> Self {
+        Self { standing, problem: None }
+    }
+}
+
+/// The states of one Propagation's copies in one member.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    counts: [u32; Standing::Orphaned as usize + 1],
+    problems: BTreeMap<(Standing, ObjectKey), Arc<Problem>>,
+}
+
+impl Tally {
+    /// Counts a copy.
+    pub fn add(&mut self, key: &ObjectKey, state: &CopyState) {
+        self.counts[state.standing as usize] += 1;
+        if let Some(problem) = &state.problem {
+            self.problems.insert((state.standing, key.clone()), Arc::clone(problem));
+        }
+    }
+
+    /// Undoes [`add`](Self::add).
+    pub fn remove(&mut self, key: &ObjectKey, state: &CopyState) {
+        self.counts[state.standing as usize] -= 1;
+        if state.problem.is_some() {
+            self.problems.remove(&(state.standing, key.clone()));
+        }
+    }
+
+    /// How many copies stand so.
+    pub fn count(&self, standing: Standing) -> u32 {
+        self.counts[standing as usize]
+    }
+
+    /// How many copies the Propagation wants.
+    pub fn wanted(&self) -> u32 {
+        self.counts[..=Standing::Synced as usize].iter().sum()
+    }
+
+    /// Whether every wanted copy is right.
+    pub fn is_synced(&self) -> bool {
+        self.count(Standing::Synced) == self.wanted()
+    }
+
+    /// Whether nothing is counted.
+    pub fn is_empty(&self) -> bool {
+        self.counts.iter().all(|count| *count == 0)
+    }
+
+    /// The copies that have a reason to tell, worst first.
+    pub fn problems(&self) -> impl Iterator<Item = (Standing, &ObjectKey, &Problem)> {
+        self.problems.iter().map(|((standing, key), problem)| (*standing, key, problem.as_ref()))
+    }
+}

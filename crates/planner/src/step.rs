@@ -1,0 +1,263 @@
+//! The requests that bring a copy to what is wanted.
+
+use bytes::Bytes;
+use confed_model::{
+    Action, Digest, ObjectKey, Observed, Operation, Owner, ResourceVersion, Trust, marks,
+};
+use serde_json::{Value, json};
+
+use crate::{
+    content::TARGET_NAMESPACES,
+    copy::{Body, api_version, applied_fields, contains, listed_keys, object_field, path_of},
+    ownership::Want,
+    prune::is_protected,
+};
+
+/// What to do next about one key in one member.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Step {
+    /// Read the object, and decide again with a [`Live`](crate::Live).
+    Inspect {
+        /// The API version to read it in.
+        version: String,
+        /// Also find out whether an autoscaler has it.
+        autoscaler: bool,
+    },
+    /// Write it.
+    Write(Box<Write>),
+}
+
+/// A write, with what its runner needs to know.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Write {
+    /// On whose behalf it is.
+    pub owner: Owner,
+    /// The request. Its preconditions make it fail if the object is not as it was seen.
+    pub operation: Operation,
+    /// The body that the copy should have.
+    pub body: Body,
+    /// Copies that must be in the member first.
+    pub needs: Vec<ObjectKey>,
+    /// Create the key's namespace if it is missing.
+    pub create_namespace: bool,
+    /// Make a dry run first, and write only if its content would not be this.
+    pub unless_dry_run_gives: Option<Digest>,
+    /// It undoes a change that was made in the member.
+    pub repairs_drift: bool,
+    /// If the copy cannot be updated, it may be deleted at this version and created anew.
+    replaceable: Option<ResourceVersion>,
+    blueprint: Blueprint,
+}
+
+/// A copy's identity and marks.
+#[derive(Clone, Debug)]
+struct Blueprint {
+    key: ObjectKey,
+    source: ObjectKey,
+    version: String,
+    federation: String,
+}
+
+impl Write {
+    /// Creates the copy, and fails if the name is taken.
+    pub(crate) fn create(federation: &str, key: &ObjectKey, want: &Want, body: &Body) -> Self {
+        let mut write = Self::new(federation, key, want, body);
+        write.operation = write.creation();
+        write.create_namespace =
+            want.plan.policy.spec.create_namespace && !key.namespace().is_empty();
+        write
+    }
+
+    /// Updates the copy that was `observed`. `live` is that object, where others have a share in it.
+    pub(crate) fn update(
+        federation: &str,
+        key: &ObjectKey,
+        want: &Want,
+        body: &Body,
+        observed: &Observed,
+        live: Option<(&Value, bool)>,
+    ) -> Self {
+        let mut write = Self::new(federation, key, want, body);
+        let mut object = write.object();
+        object["metadata"]["resourceVersion"] = observed.version.to_string().into();
+        match live {
+            Some((live, _)) if key.kind().is_config() => {
+                keep_foreign_metadata(&mut object, &live["metadata"])
+            }
+            Some((live, true)) => keep_replicas(&mut object, live),
+            _ => {}
+        }
+        write.operation.action = if key.kind().is_config() {
+            Action::Replace(bytes(&object))
+        } else {
+            Action::Apply(bytes(&object))
+        };
+        let asked_before = observed.requested == body.digest();
+        write.unless_dry_run_gives =
+            Some(observed.content).filter(|_| asked_before && observed.trust == Trust::Unverified);
+        write.repairs_drift = asked_before;
+        write.replaceable = Some(observed.version).filter(|_| !is_protected(key.kind()));
+        write
+    }
+
+    /// Marks the object at `version` as this owner's copy. `metadata` is a merge patch to send along.
+    pub(crate) fn mark(
+        federation: &str,
+        key: &ObjectKey,
+        want: &Want,
+        body: &Body,
+        version: ResourceVersion,
+        mut metadata: Value,
+    ) -> Self {
+        let mut write = Self::new(federation, key, want, body);
+        write.add_ownership(&mut metadata);
+        metadata["resourceVersion"] = version.to_string().into();
+        write.operation.action = Action::Patch(bytes(&json!({"metadata": metadata})));
+        write.needs.clear();
+        write
+    }
+
+    /// For a copy that cannot be updated: the delete and the create that replace it, if that is allowed.
+    pub fn replacement(&self) -> Option<(Operation, Operation)> {
+        let delete = Operation::new(self.blueprint.key.clone(), Action::Delete(self.replaceable?));
+        Some((delete.at_version(&self.blueprint.version), self.creation()))
+    }
+
+    /// What the server's `reply` to this write says of the content in it. `None` if only marks were sent.
+    pub fn trust_in(&self, reply: &Value, observed: &Observed) -> Option<Trust> {
+        let kept = match &self.operation.action {
+            Action::Patch(_) => return None,
+            _ if observed.content == self.body.digest() => true,
+            Action::Apply(sent) | Action::ApplyNew(sent) => {
+                let mut sent: Value = serde_json::from_slice(sent).unwrap_or_default();
+                sent["metadata"]["resourceVersion"].take();
+                contains(reply, &sent)
+            }
+            _ => false,
+        };
+        Some(if kept { Trust::Settled } else { Trust::Altered })
+    }
+
+    fn new(federation: &str, key: &ObjectKey, want: &Want, body: &Body) -> Self {
+        let item = want.item;
+        let here = |need: &ObjectKey| {
+            if need.namespace() == TARGET_NAMESPACES {
+                need.in_namespace(key.namespace())
+            } else {
+                need.clone()
+            }
+        };
+        Self {
+            owner: want.owner().clone(),
+            operation: Operation::new(key.clone(), Action::Read).at_version(&item.version),
+            body: body.clone(),
+            needs: item.needs.iter().map(here).collect(),
+            create_namespace: false,
+            unless_dry_run_gives: None,
+            repairs_drift: false,
+            replaceable: None,
+            blueprint: Blueprint {
+                key: key.clone(),
+                source: item.source.clone(),
+                version: item.version.clone(),
+                federation: federation.into(),
+            },
+        }
+    }
+
+    fn creation(&self) -> Operation {
+        let Blueprint { key, version, .. } = &self.blueprint;
+        let mut object = self.object();
+        let action = if key.kind().is_config() {
+            Action::Create(bytes(&object))
+        } else {
+            // No object has this version, so the apply can create but never update.
+            object["metadata"]["resourceVersion"] = "1".into();
+            Action::ApplyNew(bytes(&object))
+        };
+        Operation::new(key.clone(), action).at_version(version)
+    }
+
+    /// The whole copy: its body, identity and marks.
+    fn object(&self) -> Value {
+        let Blueprint { key, version, .. } = &self.blueprint;
+        let mut object = self.body.to_value();
+        let metadata = object_field(&mut object, "metadata");
+        mark_content(key, &self.body, metadata);
+        self.add_ownership(metadata);
+        metadata["name"] = key.name().into();
+        if !key.namespace().is_empty() {
+            metadata["namespace"] = key.namespace().into();
+        }
+        object["apiVersion"] = api_version(key.kind(), version).into();
+        object["kind"] = key.kind().name().into();
+        object
+    }
+
+    fn add_ownership(&self, metadata: &mut Value) {
+        object_field(metadata, "labels")[marks::FEDERATION] =
+            self.blueprint.federation.as_str().into();
+        let annotations = object_field(metadata, "annotations");
+        annotations[marks::OWNER] = self.owner.to_string().into();
+        annotations[marks::SOURCE] = path_of(&self.blueprint.source).into();
+        annotations[marks::TARGET] = path_of(&self.blueprint.key).into();
+    }
+}
+
+/// Adds the marks that describe `body` to `metadata`, which holds the body's labels and annotations and no others.
+pub(crate) fn mark_content(key: &ObjectKey, body: &Body, metadata: &mut Value) {
+    let lists =
+        [("labels", marks::LABELS), ("annotations", marks::ANNOTATIONS)].map(|(section, mark)| {
+            let keys =
+                metadata[section].as_object().into_iter().flatten().map(|(key, _)| key.as_str());
+            (mark, keys.collect::<Vec<_>>().join(","))
+        });
+    let annotations = object_field(metadata, "annotations");
+    annotations[marks::DIGEST] = body.digest().to_string().into();
+    // For the other kinds, server-side apply keeps this record.
+    for (mark, list) in
+        lists.into_iter().filter(|(_, list)| key.kind().is_config() && !list.is_empty())
+    {
+        annotations[mark] = list.into();
+    }
+}
+
+fn bytes(object: &Value) -> Bytes {
+    serde_json::to_vec(object).unwrap_or_default().into()
+}
+
+/// A PUT replaces everything, so it has to bring back what others added.
+fn keep_foreign_metadata(object: &mut Value, live: &Value) {
+    let metadata = &mut object["metadata"];
+    for section in ["labels", "annotations"] {
+        for (key, value) in live[section].as_object().into_iter().flatten() {
+            let ours = marks::RESERVED.contains(&key.as_str())
+                || listed_keys(live, section).any(|listed| listed == key);
+            if !ours && metadata[section].get(key).is_none() {
+                metadata[section][key] = value.clone();
+            }
+        }
+    }
+    for field in
+        ["finalizers", "ownerReferences"].into_iter().filter(|field| live[field].is_array())
+    {
+        metadata[field] = live[field].clone();
+    }
+}
+
+/// Leaves the count to the autoscaler. Dropping a field that only confed holds would reset it to one.
+fn keep_replicas(object: &mut Value, live: &Value) {
+    let still_ours =
+        applied_fields(live).is_some_and(|fields| fields["f:spec"].get("f:replicas").is_some());
+    if let Some(spec) = object.get_mut("spec").and_then(Value::as_object_mut) {
+        spec.remove("replicas");
+        spec.extend(
+            live["spec"]
+                .get("replicas")
+                .filter(|_| still_ours)
+                .map(|count| ("replicas".into(), count.clone())),
+        );
+    }
+}

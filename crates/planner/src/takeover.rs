@@ -1,0 +1,119 @@
+//! Objects that have a wanted name and are not confed's.
+
+use confed_api::{OnConflict, Problem};
+use confed_model::{Digest, Kind, ObjectKey, ResourceVersion, marks};
+use serde_json::{Value, json};
+
+use crate::{
+    Member, Snapshot, Write,
+    copy::{Body, contains, is_foreign_mark, never_copied, object_field},
+    ownership::Want,
+    step::mark_content,
+};
+
+/// The digest mark of an object that was taken over, and whose content is yet to be written.
+pub(crate) fn unwritten() -> Digest {
+    Digest::of_bytes(b"")
+}
+
+/// Whether `object` has the content of `body`, whatever its labels and annotations.
+pub(crate) fn has_content(kind: &Kind, object: &Value, body: &Body) -> bool {
+    let bare = |mut value: Value| {
+        value.as_object_mut().map(|fields| fields.remove("metadata"));
+        value
+    };
+    let wanted = bare(body.to_value());
+    if kind.is_config() {
+        Body::new(kind, bare(object.clone())) == Body::new(kind, wanted)
+    } else {
+        contains(object, &wanted)
+    }
+}
+
+impl Snapshot {
+    /// The write that makes `object` the copy of `want`, or why it stays someone else's.
+    pub(crate) fn take_over(
+        &self,
+        member: &Member,
+        key: &ObjectKey,
+        want: &Want,
+        body: &Body,
+        object: &Value,
+    ) -> Result<Write, Problem> {
+        let federation = &self.installation().federation;
+        let conflict = |message: String| Err(Problem::new("Conflict", message));
+        let metadata = &object["metadata"];
+        let mut owners = metadata["ownerReferences"].as_array().into_iter().flatten();
+        if let Some(other) =
+            metadata["labels"][marks::FEDERATION].as_str().filter(|other| other != federation)
+        {
+            return conflict(format!("it is a copy that belongs to the federation {other}"));
+        }
+        if let Some(controller) = owners.find(|owner| owner["controller"] == true) {
+            let [kind, name] =
+                ["kind", "name"].map(|field| controller[field].as_str().unwrap_or_default());
+            return conflict(format!("it exists, and is controlled by {kind} {name}"));
+        }
+        if metadata["deletionTimestamp"].is_string() {
+            return conflict("it exists, is not confed's, and is being deleted".into());
+        }
+        if member.is_host && self.is_source(key) {
+            return conflict(
+                "the member is the host, and this object is a source; sources are never written to"
+                    .into(),
+            );
+        }
+        let untouchable = json!({"type": object["type"], "metadata": {"labels": {marks::INTERNAL: metadata["labels"][marks::INTERNAL]}}});
+        if let Some(why) = never_copied(key.kind(), key.name(), &untouchable) {
+            return conflict(format!("it exists, and is never taken over: {why}"));
+        }
+        let same = has_content(key.kind(), object, body);
+        match want.plan.policy.spec.on_conflict {
+            // A namespace that `createNamespace` made is waiting for just this.
+            _ if key.kind().as_str() == "Namespace" && metadata["annotations"][marks::CREATED_BY] == **federation => {}
+            OnConflict::Overwrite => {}
+            OnConflict::Adopt if same => {}
+            OnConflict::Adopt => return conflict("it exists with other content, so Adopt leaves it; Overwrite would take it".into()),
+            _ if same => return conflict("it exists with the same content, and is not confed's; onConflict: Adopt would take it".into()),
+            _ => return conflict("it exists with other content, and is not confed's; onConflict: Overwrite would take it".into()),
+        }
+        Ok(Write::mark(
+            federation,
+            key,
+            want,
+            body,
+            ResourceVersion::of(object),
+            marks_patch(key, body, metadata, same),
+        ))
+    }
+
+    fn is_source(&self, key: &ObjectKey) -> bool {
+        let mut items = self
+            .plans()
+            .flat_map(|plan| [&plan.immediate, &plan.staged])
+            .flat_map(|content| content.items.values());
+        items.any(|item| item.source == *key)
+    }
+}
+
+/// A merge patch for the metadata that strips the old manager's marks. Where that is all that is
+/// needed it completes the copy; otherwise an ordinary update follows.
+fn marks_patch(key: &ObjectKey, body: &Body, metadata: &Value, same_content: bool) -> Value {
+    let mut patch = json!({});
+    if same_content && key.kind().is_config() {
+        patch = object_field(&mut body.to_value(), "metadata").take();
+        mark_content(key, body, &mut patch);
+    } else {
+        object_field(&mut patch, "annotations")[marks::DIGEST] = unwritten().to_string().into();
+    }
+    for section in ["labels", "annotations"] {
+        for (name, value) in metadata[section].as_object().into_iter().flatten() {
+            let old = is_foreign_mark(key.kind(), name, value.as_str().unwrap_or_default())
+                || marks::RESERVED.contains(&name.as_str());
+            if old && patch[section].get(name).is_none() {
+                object_field(&mut patch, section)[name] = Value::Null;
+            }
+        }
+    }
+    patch
+}
