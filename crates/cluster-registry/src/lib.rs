@@ -1,1 +1,33 @@
-//! Member clusters: credentials, health, claims and watch streams.
+//! Member clusters: their credentials, health, claims, flow control and watch streams.
+//!
+//! [`ClusterRegistry`] follows the MemberClusters on the host and runs one task for each, so no
+//! member waits for another. It is the one writer of their status. The free functions serve the
+//! command line.
+
+mod claim;
+mod connection;
+mod context;
+mod credentials;
+mod fault;
+mod fleet;
+mod flow_control;
+mod health;
+mod identity;
+mod member;
+mod metrics;
+mod probe;
+pub mod reasons;
+mod registry;
+mod renewal;
+mod requests;
+mod seats;
+mod signals;
+mod status;
+
+pub use claim::{Verdict, check_claim, release_claim, request_takeover, takeover_pending};
+pub use connection::{Connection, WatchHandle};
+pub use credentials::connect;
+pub use fault::Fault;
+pub use flow_control::remove_flow_control;
+pub use probe::cluster_id;
+pub use registry::{ClusterRegistry, MemberEvent, Options};

@@ -1,0 +1,94 @@
+//! One host at a time: the claim in each member, and the host's record that vouches for it.
+
+mod holder;
+mod keeper;
+mod lease;
+mod ledger;
+mod record;
+mod takeover;
+
+use confed_client::{Cause, Cluster};
+use confed_model::ObjectKey;
+use serde_json::{Value, json};
+
+pub(crate) use self::{
+    holder::{Hold, Holder, refusal},
+    keeper::keep_record,
+    lease::Claim,
+    ledger::Ledger,
+    takeover::{Finished, withdraw},
+};
+pub use self::{
+    lease::Verdict,
+    takeover::{request_takeover, takeover_pending},
+};
+use crate::{
+    Fault, cluster_id,
+    requests::{MayWrite, Remote},
+};
+
+/// Whether `host`, whose operator runs in `namespace`, may write to `member`. It only reads.
+pub async fn check_claim(
+    host: &Cluster,
+    namespace: &str,
+    federation: &str,
+    member: &Cluster,
+) -> Result<Verdict, Fault> {
+    // The member first: a record read afterwards covers every mark that the host has made.
+    let claim = Claim::read(member, &Claim::key(federation)).await?;
+    let (host_id, lease) = tokio::try_join!(cluster_id(host), keeper::read(host, namespace))?;
+    Ok(claim.verdict(&host_id, &record::Record::of(lease.as_ref())))
+}
+
+/// Deletes the claim of `host` in `member`. Returns false, and leaves it, if it is another host's.
+///
+/// Delete the MemberCluster first: while it exists, the operator claims the member again.
+pub async fn release_claim(
+    host: &Cluster,
+    federation: &str,
+    member: &Cluster,
+) -> Result<bool, Fault> {
+    let (host_id, key) = (cluster_id(host).await?, Claim::key(federation));
+    let mut tries = 0..3;
+    loop {
+        let claim = Claim::read(member, &key).await?;
+        if claim.holder().is_some_and(|holder| holder != host_id) {
+            return Ok(false);
+        }
+        let Some(lease) = &claim.0 else { return Ok(true) };
+        match Remote::new(member, &key).delete(lease).await {
+            // The operator's last mark may have been on its way.
+            Err(fault) if fault.is(Cause::Conflict) && tries.next().is_some() => {}
+            Err(fault) => return Err(fault.during(format_args!("cannot delete {key}"))),
+            Ok(()) => return Ok(true),
+        }
+    }
+}
+
+impl Claim {
+    pub(crate) async fn read(member: &Cluster, key: &ObjectKey) -> Result<Self, Fault> {
+        let lease = Remote::new(member, key).get().await;
+        lease.map(Self).map_err(|fault| fault.during(format_args!("cannot read {key}")))
+    }
+
+    /// Stores `lease`, and first its namespace if that is missing.
+    async fn write(
+        member: &Cluster,
+        key: &ObjectKey,
+        lease: &Value,
+        may_write: &MayWrite,
+    ) -> Result<Self, Fault> {
+        let remote = Remote::new(member, key).guarded(may_write);
+        let mut stored = remote.store(lease).await;
+        if stored.as_ref().is_err_and(|fault| fault.is(Cause::NamespaceMissing)) {
+            let name = key.namespace();
+            let body = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+            stored = match Remote::namespace(member, name).guarded(may_write).store(&body).await {
+                Err(fault) if !fault.is(Cause::AlreadyExists) => Err(fault),
+                _ => remote.store(lease).await,
+            };
+        }
+        let stored = stored.map_err(|fault| fault.during(format_args!("cannot write {key}")))?;
+        Ok(Self(Some(stored)))
+    }
+}

@@ -1,0 +1,175 @@
+//! The host's record of its own progress, and the marks that it leaves in members.
+//!
+//! The host records each mark before any member sees it. So a member that shows a mark which the
+//! record lacks proves that the host has gone back in time.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// The annotation on the host's Lease that holds the [`Record`].
+pub(super) const RECORD: &str = "confed.dev/record";
+
+/// How many runs the record keeps. A mark from before the oldest is taken on trust.
+const RUNS_KEPT: usize = 100;
+
+/// No clock gives a later epoch. A mark beyond it is damage, which must not use up the epochs.
+const LAST_EPOCH: u64 = 1 << 40;
+
+/// One point in a host's history, written `epoch.count.run`. It is a stored format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Mark {
+    epoch: u64,
+    count: u64,
+    run: u64,
+}
+
+impl Mark {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let (epoch, rest) = text.split_once('.')?;
+        let (count, run) = rest.split_once('.')?;
+        let run = u64::from_str_radix(run, 16).ok()?;
+        Some(Self { epoch: epoch.parse().ok()?, count: count.parse().ok()?, run })
+    }
+}
+
+impl fmt::Display for Mark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}.{:x}", self.epoch, self.count, self.run)
+    }
+}
+
+/// Every mark that this host has made since it last found itself restored. A stored format.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Record {
+    /// Rises when a restore is found, which voids every earlier mark.
+    epoch: u64,
+    /// The number of the newest mark.
+    count: u64,
+    /// The first count and the random ID of each run of the operator, oldest first. A restored
+    /// host reaches the lost counts again, but in another run, so it never makes the lost marks.
+    runs: Vec<(u64, u64)>,
+}
+
+/// Where a mark stands in a [`Record`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Place {
+    /// The host remembers making it.
+    Recorded,
+    /// It is from before a restore that the host knows of.
+    Void,
+    /// The host does not remember it, which proves a restore.
+    Lost,
+}
+
+impl Record {
+    /// The record in the host's Lease. One that is missing or damaged remembers nothing.
+    pub(crate) fn of(lease: Option<&Value>) -> Self {
+        let text = lease.and_then(|lease| lease["metadata"]["annotations"][RECORD].as_str());
+        text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+    }
+
+    /// The newest mark, if there is one yet.
+    pub(crate) fn mark(&self) -> Option<Mark> {
+        self.runs.last().map(|&(_, run)| Mark { epoch: self.epoch, count: self.count, run })
+    }
+
+    pub(crate) fn place(&self, mark: Mark) -> Place {
+        if mark.epoch < self.epoch || mark.epoch > self.epoch.max(LAST_EPOCH) {
+            return Place::Void;
+        }
+        let run = self.runs.iter().rev().find(|(first, _)| *first <= mark.count);
+        let reached = mark.epoch == self.epoch && mark.count <= self.count;
+        if reached && run.is_none_or(|&(_, run)| run == mark.run) {
+            Place::Recorded
+        } else {
+            Place::Lost
+        }
+    }
+
+    /// The record with one more mark, made by `run`.
+    pub(crate) fn advanced(&self, run: u64) -> Self {
+        let mut next = Self { count: self.count.saturating_add(1), ..self.clone() };
+        if next.runs.last().is_none_or(|&(_, last)| last != run) {
+            next.runs.push((next.count, run));
+            next.runs.drain(..next.runs.len().saturating_sub(RUNS_KEPT));
+        }
+        next
+    }
+
+    /// The record once `proof` has shown a restore: every mark made so far is void.
+    ///
+    /// The time, in seconds, lifts the epoch over any that was lost and that no member has shown.
+    pub(crate) fn restarted(&self, proof: Mark, run: u64, now: u64) -> Self {
+        let epoch = self.epoch.max(proof.epoch).saturating_add(1).max(now);
+        Self { epoch, ..Self::default() }.advanced(run)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn after(record: &Record, runs: impl IntoIterator<Item = u64>) -> Record {
+        runs.into_iter().fold(record.clone(), |record, run| record.advanced(run))
+    }
+
+    #[test]
+    fn remembers_the_marks_of_earlier_runs() {
+        let early = after(&Record::default(), [1, 1]);
+        let late = after(&early, [1, 2, 2, 3]);
+        assert_eq!(late.place(early.mark().unwrap()), Place::Recorded);
+        assert_eq!(late.place(late.mark().unwrap()), Place::Recorded);
+    }
+
+    #[test]
+    fn a_restored_host_never_catches_up_with_a_lost_mark() {
+        let backup = after(&Record::default(), [1, 1]);
+        let lost = after(&backup, [1, 1, 1]).mark().unwrap();
+        for writes in 0..20 {
+            assert_eq!(after(&backup, vec![2; writes]).place(lost), Place::Lost, "{writes}");
+        }
+        assert_eq!(Record::of(None).place(lost), Place::Lost);
+    }
+
+    #[test]
+    fn a_proven_restore_voids_even_the_marks_that_did_not_show_it() {
+        let backup = after(&Record::default(), [1]);
+        let lost = after(&backup, [1]).mark().unwrap();
+        let record = after(&backup.restarted(lost, 2, 0), 3..300);
+        assert_eq!(record.place(backup.mark().unwrap()), Place::Void);
+        assert_eq!(record.place(lost), Place::Void);
+    }
+
+    #[test]
+    fn the_same_backup_restored_twice_is_found_twice() {
+        let backup = after(&Record::default(), [1]);
+        let lost = after(&backup, [1]).mark().unwrap();
+        let taken_over = backup.restarted(lost, 2, 0).mark().unwrap();
+        assert_eq!(backup.place(taken_over), Place::Lost);
+        assert_eq!(backup.restarted(lost, 3, 0).place(taken_over), Place::Lost);
+    }
+
+    #[test]
+    fn stays_small_and_still_accepts_a_member_left_alone_for_long() {
+        let first = after(&Record::default(), [1]);
+        let record = after(&first, 2..1000);
+        assert_eq!(record.runs.len(), RUNS_KEPT);
+        assert_eq!(record.place(first.mark().unwrap()), Place::Recorded);
+    }
+
+    #[test]
+    fn an_impossible_epoch_proves_nothing() {
+        let mark = Mark { epoch: u64::MAX, count: 1, run: 1 };
+        assert_eq!(Record::default().place(mark), Place::Void);
+    }
+
+    #[test]
+    fn a_mark_reads_back() {
+        let mark = after(&Record::default(), [u64::MAX]).mark().unwrap();
+        assert_eq!(mark.to_string(), "0.1.ffffffffffffffff");
+        assert_eq!(Mark::parse(&mark.to_string()), Some(mark));
+        assert_eq!(Mark::parse("0.1"), None);
+    }
+}

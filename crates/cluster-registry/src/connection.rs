@@ -1,0 +1,120 @@
+//! What the users of an available member hold.
+
+use std::{
+    fmt,
+    sync::{Arc, atomic::Ordering::SeqCst},
+};
+
+use confed_client::{Cluster, Query, Watch, WatchEvent, WatchMetrics};
+use confed_model::MemberName;
+use futures::StreamExt;
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{claim::Ledger, signals::Signals};
+
+/// A member that answers.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Connection {
+    /// The member's name.
+    pub member: MemberName,
+    /// A client with the credentials that were current when this was announced.
+    pub cluster: Cluster,
+    /// The UID of its `kube-system` namespace. It changes if the member is pointed elsewhere.
+    pub cluster_id: Arc<str>,
+    /// Whether the member is the host itself.
+    pub is_host: bool,
+    /// Whether this host holds the claim. If not, nothing may be written: only report.
+    pub claimed: bool,
+    pub(crate) link: Arc<Link>,
+}
+
+/// The part of a [`Connection`] that stays the same for as long as the member is registered.
+pub(crate) struct Link {
+    /// The client for watches, and the ID of the cluster that it reaches. `None` while the member
+    /// has no credentials or is a duplicate.
+    pub(crate) client: watch::Receiver<Option<(Cluster, Arc<str>)>>,
+    pub(crate) signals: Arc<Signals>,
+    pub(crate) ledger: Arc<Ledger>,
+    pub(crate) metrics: WatchMetrics,
+}
+
+/// Keeps a watch running until it is dropped.
+#[derive(Debug)]
+#[must_use = "dropping it stops the watch"]
+pub struct WatchHandle {
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Connection {
+    /// Feeds `sink` from a watch in the member, which outlives outages and this connection.
+    ///
+    /// When the credentials change, it goes on from its position with the new ones. It starts again
+    /// with [`WatchEvent::Listing`] if they were withdrawn meanwhile or reach another cluster.
+    pub fn watch(
+        &self,
+        query: Query,
+        sink: impl FnMut(WatchEvent) + Send + 'static,
+    ) -> WatchHandle {
+        self.link.watch(query, sink)
+    }
+
+    /// Says that something was written to the member, so its progress mark moves soon. Cheap.
+    pub fn note_write(&self) {
+        self.link.ledger.note_write(&self.link.signals);
+    }
+
+    /// Says that a request failed, so the member is probed now, or at most once a second. Cheap.
+    pub fn suspect(&self) {
+        if !self.link.signals.suspected.swap(true, SeqCst) {
+            self.link.signals.wake.notify_one();
+        }
+    }
+}
+
+impl Link {
+    pub(crate) fn watch(
+        &self,
+        query: Query,
+        mut sink: impl FnMut(WatchEvent) + Send + 'static,
+    ) -> WatchHandle {
+        let (mut clients, metrics) = (self.client.clone(), self.metrics.clone());
+        let task = async move {
+            let mut open: Option<(Watch, Arc<str>)> = None;
+            loop {
+                let client = clients.borrow_and_update().clone();
+                open = client.map(|(cluster, id)| match open.filter(|(_, old)| *old == id) {
+                    Some((mut events, _)) => {
+                        events.move_to(&cluster);
+                        (events, id)
+                    }
+                    None => (cluster.watch(query.clone(), metrics.clone()), id),
+                });
+                let follow = async {
+                    if let Some((events, _)) = &mut open {
+                        while let Some(event) = events.next().await {
+                            sink(event);
+                        }
+                    }
+                    std::future::pending::<()>().await;
+                };
+                tokio::select! {
+                    biased;
+                    changed = clients.changed() => if changed.is_err() { return },
+                    () = follow => {}
+                }
+            }
+        };
+        WatchHandle { _task: AbortOnDropHandle::new(tokio::spawn(task)) }
+    }
+}
+
+impl fmt::Debug for Connection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Connection")
+            .field("member", &self.member)
+            .field("claimed", &self.claimed)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,164 @@
+//! What credentials say about themselves. Nothing here is verified: the member does that.
+
+use base64::{
+    Engine,
+    prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD},
+};
+use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
+use kube::config::Kubeconfig;
+use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
+use yasna::models::TaggedDerValue;
+
+/// The user of a kubeconfig's current context.
+#[derive(Default)]
+pub(crate) struct Identity {
+    /// When the token or the certificate runs out; the earlier, if there are both.
+    pub(crate) expires: Option<Timestamp>,
+    /// The token, if it is a service account's and runs out.
+    pub(crate) token: Option<AccountToken>,
+}
+
+/// An expiring service-account token.
+pub(crate) struct AccountToken {
+    pub(crate) text: SecretString,
+    pub(crate) username: String,
+    pub(crate) issued: Timestamp,
+    pub(crate) expires: Timestamp,
+}
+
+#[derive(Default, Deserialize)]
+struct Claims {
+    sub: Option<String>,
+    iat: Option<i64>,
+    exp: Option<i64>,
+}
+
+impl Identity {
+    /// Reads what it can. Credentials that are opaque have an empty identity.
+    pub(crate) fn of(kubeconfig: &[u8]) -> Self {
+        Self::read(kubeconfig).unwrap_or_default()
+    }
+
+    fn read(kubeconfig: &[u8]) -> Option<Self> {
+        let text = str::from_utf8(kubeconfig).ok()?.trim_start_matches('\u{feff}');
+        let config = Kubeconfig::from_yaml(text).ok()?;
+        let context = match config.current_context.as_deref() {
+            None | Some("") => config.contexts.first()?,
+            Some(name) => config.contexts.iter().find(|context| context.name == name)?,
+        };
+        let name = context.context.as_ref()?.user.as_ref()?;
+        let user = config.auth_infos.iter().find(|user| user.name == *name)?.auth_info.as_ref()?;
+
+        let claims = user.token.as_ref().and_then(claims).unwrap_or_default();
+        let time = |second: Option<i64>| Timestamp::from_second(second?).ok();
+        let certificate = user.client_certificate_data.as_deref().and_then(not_after);
+        let token = || {
+            Some(AccountToken {
+                text: user.token.clone()?,
+                username: claims.sub.clone().filter(|name| service_account(name).is_some())?,
+                issued: time(claims.iat)?,
+                expires: time(claims.exp)?,
+            })
+        };
+        let expires = time(claims.exp).into_iter().chain(certificate).min();
+        Some(Self { expires, token: token() })
+    }
+}
+
+/// The namespace and name in a service account's username.
+pub(crate) fn service_account(username: &str) -> Option<(&str, &str)> {
+    let plain = |part: &str| {
+        !part.is_empty() && part.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '.' | '-'))
+    };
+    let (namespace, name) = username.strip_prefix("system:serviceaccount:")?.split_once(':')?;
+    (plain(namespace) && plain(name)).then_some((namespace, name))
+}
+
+fn claims(token: &SecretString) -> Option<Claims> {
+    let payload = token.expose_secret().split('.').nth(1)?;
+    serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(payload).ok()?).ok()
+}
+
+/// The end of the validity of the first certificate in `client-certificate-data` (RFC 5280, 4.1).
+fn not_after(data: &str) -> Option<Timestamp> {
+    let fields = |der: &[u8]| -> Option<Vec<TaggedDerValue>> {
+        yasna::parse_der(der, |reader| reader.collect_sequence_of(|item| item.read_tagged_der()))
+            .ok()
+    };
+    let inner = |outer: &TaggedDerValue| {
+        fields(&yasna::construct_der(|writer| writer.write_tagged_der(outer)))
+    };
+    let certificate = pem::parse(BASE64_STANDARD.decode(data.trim()).ok()?).ok()?;
+    let signed = inner(fields(certificate.contents())?.first()?)?;
+    // The sequences in it are the algorithm, the issuer and then the validity.
+    let validity = signed.iter().filter(|field| field.tag() == yasna::tags::TAG_SEQUENCE).nth(2)?;
+    let validity = inner(validity)?;
+    let time = str::from_utf8(validity.get(1)?.value()).ok()?;
+    let century = match time.len() {
+        13 if time < "50" => "20",
+        13 => "19",
+        _ => "",
+    };
+    let time = DateTime::strptime("%Y%m%d%H%M%SZ", format!("{century}{time}")).ok()?;
+    TimeZone::UTC.to_timestamp(time).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn identity(user: Value) -> Identity {
+        let kubeconfig = json!({
+            "current-context": "used",
+            "contexts": [
+                {"name": "other", "context": {"cluster": "c", "user": "other"}},
+                {"name": "used", "context": {"cluster": "c", "user": "used"}},
+            ],
+            "users": [{"name": "other", "user": {"token": "x"}}, {"name": "used", "user": user}],
+        });
+        Identity::of(kubeconfig.to_string().as_bytes())
+    }
+
+    fn jwt(claims: Value) -> Value {
+        json!({"token": format!("h.{}.s", BASE64_URL_SAFE_NO_PAD.encode(claims.to_string()))})
+    }
+
+    #[test]
+    fn a_service_account_token_names_its_account_and_its_life() {
+        let found = identity(jwt(json!({"sub": "system:serviceaccount:a:b", "iat": 5, "exp": 9})));
+        let token = found.token.unwrap();
+        assert_eq!(service_account(&token.username), Some(("a", "b")));
+        assert_eq!((token.issued.as_second(), token.expires.as_second()), (5, 9));
+        assert_eq!(found.expires, Some(token.expires));
+    }
+
+    #[test]
+    fn other_tokens_may_expire_but_cannot_be_renewed() {
+        for subject in ["alice", "system:serviceaccount:a:../b"] {
+            let found = identity(jwt(json!({"sub": subject, "iat": 5, "exp": 9})));
+            assert!(found.expires.is_some() && found.token.is_none(), "{subject}");
+        }
+    }
+
+    #[test]
+    fn opaque_credentials_have_no_expiry() {
+        assert_eq!(identity(json!({"token": "a.b.c"})).expires, None);
+        assert_eq!(identity(jwt(json!({"exp": i64::MAX}))).expires, None);
+        assert_eq!(identity(json!({"client-certificate-data": "AAAA"})).expires, None);
+        assert_eq!(Identity::of(b"\xff").expires, None);
+    }
+
+    #[test]
+    fn a_certificate_expires_in_either_of_its_time_formats() {
+        for year in [1999, 2031, 2077] {
+            let mut params = rcgen::CertificateParams::default();
+            params.not_after = rcgen::date_time_ymd(year, 3, 4);
+            let pem = params.self_signed(&rcgen::KeyPair::generate().unwrap()).unwrap().pem();
+            let found = identity(json!({"client-certificate-data": BASE64_STANDARD.encode(pem)}));
+            assert_eq!(found.expires.unwrap().to_string(), format!("{year}-03-04T00:00:00Z"));
+        }
+    }
+}

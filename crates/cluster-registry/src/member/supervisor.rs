@@ -1,0 +1,237 @@
+//! Decides where a member stands: credentials, then health, then its seat, then the claim.
+
+use std::{
+    sync::{Arc, atomic::Ordering::SeqCst},
+    time::Duration,
+};
+
+use confed_api::MemberCluster;
+use confed_client::Cause;
+use confed_model::MemberName;
+use jiff::Timestamp;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep_until, timeout},
+};
+
+use super::{
+    Member, Registration,
+    publisher::{Presence, Publisher, Standing},
+};
+use crate::{
+    Fault,
+    claim::{self, Holder},
+    context::{Context, Newcomer},
+    credentials::{Keyring, Login},
+    health::Health,
+    probe::{Sighting, explain, probe},
+    reasons,
+    requests::within,
+    signals::Signals,
+};
+
+/// The least time between a probe and one that a failed request asks for.
+const SUSPECT_SPACING: Duration = Duration::from_secs(1);
+/// How often the version is read while nothing fails.
+const VERSION_INTERVAL: Duration = Duration::from_secs(300);
+/// How long a new member waits for the first probes of the others, any of which may be an older
+/// name for it or prove that the host was restored. Bounded, because one of them may be hung.
+const GRACE: Duration = Duration::from_secs(1);
+
+pub(super) struct Supervisor {
+    context: Arc<Context>,
+    name: MemberName,
+    signals: Arc<Signals>,
+    publisher: Publisher,
+    keyring: Keyring,
+    secret_changes: watch::Receiver<()>,
+    holder: Holder,
+    health: Health,
+    sighting: Option<Sighting>,
+    newcomer: Option<Newcomer>,
+    last_probe: Instant,
+    next_probe: Instant,
+    next_version: Instant,
+}
+
+impl Supervisor {
+    pub(super) fn new(
+        member: &Member,
+        publisher: Publisher,
+        signals: Arc<Signals>,
+        newcomer: Newcomer,
+    ) -> Self {
+        let (context, name, now) = (member.context.clone(), member.name.clone(), Instant::now());
+        let (keyring, secret_changes) = Keyring::new(context.clone());
+        Self {
+            holder: Holder::new(context.clone(), name.clone(), signals.clone()),
+            context,
+            name,
+            signals,
+            publisher,
+            keyring,
+            secret_changes,
+            health: Health::Untried,
+            sighting: None,
+            newcomer: Some(newcomer),
+            last_probe: now,
+            next_probe: now,
+            next_version: now,
+        }
+    }
+
+    pub(super) async fn run(mut self, registrations: watch::Receiver<Registration>) {
+        let mut ledger = self.context.ledger.view.subscribe();
+        let mut vacancies = self.context.vacancies.subscribe();
+        let mut tuning = self.context.tuning.clone();
+        loop {
+            let registration = registrations.borrow().clone();
+            let started = Instant::now();
+            let standing = match &registration {
+                Ok(member) => Box::pin(self.assess(member)).await,
+                Err(fault) => Some(Standing::Unusable(fault.clone())),
+            };
+            let probing = registration.is_ok() && matches!(self.keyring.login, Some(Ok(_)));
+            let duplicate = matches!(standing, Some(Standing::Duplicate(_)));
+            if let Some(standing) = standing {
+                self.newcomer = None;
+                let finished = self.holder.finished.as_ref();
+                self.publisher.publish(
+                    registration.as_deref().ok(),
+                    &self.keyring,
+                    standing,
+                    finished,
+                );
+            }
+            let retry = self.holder.retry_at.filter(|at| *at > started);
+            let next = self.probe_due().min(retry.unwrap_or(self.next_probe));
+            tokio::select! {
+                () = sleep_until(next), if probing => {}
+                () = self.signals.wake.notified() => {}
+                _ = self.secret_changes.changed() => {}
+                _ = ledger.changed() => {}
+                _ = vacancies.changed(), if duplicate => {}
+                Ok(()) = tuning.changed() => {
+                    let interval = tuning.borrow().probe_interval;
+                    self.next_probe = self.next_probe.min(Instant::now() + interval);
+                }
+            }
+        }
+    }
+
+    /// `None` while nothing is certain, so that whatever was said before stands.
+    async fn assess(&mut self, member: &MemberCluster) -> Option<Standing> {
+        let login = loop {
+            self.secret_changes.mark_unchanged();
+            if self.keyring.refresh(&member.spec.credentials).await {
+                (self.health, self.sighting) = (Health::Untried, None);
+                self.next_probe = Instant::now();
+            }
+            match self.keyring.login.clone()? {
+                Err(fault) => return Some(Standing::Unusable(fault)),
+                Ok(login) if self.probe_if_due(&login).await => break login,
+                Ok(_) => {}
+            }
+        };
+        match &self.health {
+            Health::Untried | Health::Doubtful => {
+                self.newcomer = None;
+                None
+            }
+            Health::Down { fault, .. } => Some(Standing::Down(fault.clone())),
+            Health::Up(_) | Health::Shaky(_) => self.admit(member, login).await,
+        }
+    }
+
+    fn probe_due(&self) -> Instant {
+        let known = self.sighting.as_ref().map(|it| it.claim.as_ref().ok()?.version());
+        if matches!(self.health, Health::Up(_)) && *self.signals.claim_seen.lock() > known.flatten()
+        {
+            self.last_probe
+        } else if self.signals.suspected.load(SeqCst) {
+            self.next_probe.min(self.last_probe + SUSPECT_SPACING)
+        } else {
+            self.next_probe
+        }
+    }
+
+    /// Returns false if the Secret changed meanwhile: mended credentials wait for no timeout.
+    async fn probe_if_due(&mut self, login: &Login) -> bool {
+        let started = Instant::now();
+        if started < self.probe_due() {
+            return true;
+        }
+        self.signals.suspected.store(false, SeqCst);
+        self.signals.claim_seen.lock().take();
+        self.next_probe = started;
+        // An upgrade takes the server away, so the version is read after every failure.
+        let with_version = started >= self.next_version || !matches!(self.health, Health::Up(_));
+        let look = probe(&login.cluster, &self.holder.key, with_version);
+        let seen = tokio::select! {
+            seen = within(self.health.patience(), look) => seen,
+            _ = self.secret_changes.changed() => return false,
+        };
+        self.last_probe = Instant::now();
+        let outcome = match seen {
+            Ok(mut sighting) => {
+                if with_version {
+                    self.next_version = started + VERSION_INTERVAL;
+                }
+                sighting.version =
+                    sighting.version.or(self.sighting.take().and_then(|it| it.version));
+                if self.context.seats.lock().identify(&self.name, &sighting.cluster_id) {
+                    self.context.vacancies.send_replace(());
+                }
+                self.sighting = Some(sighting);
+                Ok(started.elapsed())
+            }
+            Err(fault) => {
+                if fault.is(Cause::Timeout) {
+                    login.cluster.reconnect();
+                }
+                Err(explain(fault, login.identity.expires, Timestamp::now()))
+            }
+        };
+        self.health = std::mem::take(&mut self.health).step(outcome);
+        let interval = self.context.tuning.borrow().probe_interval;
+        self.next_probe = self.last_probe + self.health.pause(interval, fastrand::f64());
+        true
+    }
+
+    /// The standing of a member that answers.
+    async fn admit(&mut self, member: &MemberCluster, login: Arc<Login>) -> Option<Standing> {
+        let sighting = self.sighting.as_mut()?;
+        let host_id = {
+            let view = self.context.ledger.view.borrow();
+            if view.host_id.is_none() && view.refused.is_none() {
+                return None;
+            }
+            view.host_id.clone()
+        };
+        if let Some(newcomer) = self.newcomer.take() {
+            sighting.claim.iter().for_each(|claim| self.holder.testify(claim));
+            drop(newcomer);
+            let mut newcomers = self.context.newcomers.subscribe();
+            let all_seen = async { newcomers.wait_for(|count| *count == 0).await.is_ok() };
+            timeout(GRACE, all_seen).await.ok();
+        }
+        let first = self.context.seats.lock().holder(&sighting.cluster_id)?;
+        if first != self.name {
+            let message = format!("this cluster is already registered as {first}");
+            let fault = Fault::new(reasons::DUPLICATE_CLUSTER, message)
+                .remedy("delete one of the two MemberClusters, or correct this one's credentials");
+            return Some(Standing::Duplicate(fault));
+        }
+        let hold = match &mut sighting.claim {
+            Ok(claim) => self.holder.settle(&login.cluster, member, claim).await,
+            Err(fault) => claim::refusal(fault),
+        };
+        Some(Standing::Present(Presence {
+            is_host: host_id.as_deref() == Some(&sighting.cluster_id),
+            cluster_id: sighting.cluster_id.as_str().into(),
+            version: sighting.version.clone(),
+            login,
+            hold,
+        }))
+    }
+}

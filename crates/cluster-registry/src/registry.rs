@@ -1,0 +1,137 @@
+//! The handle that starts and owns it all.
+
+use std::{sync::Arc, time::Duration};
+
+use confed_api::MemberCluster;
+use confed_client::{Cluster, WatchMetrics};
+use confed_model::{MemberName, Tuning};
+use confed_source_cache::SourceCache;
+use tokio::sync::{Semaphore, mpsc, watch};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{
+    Connection, claim,
+    context::Context,
+    fleet::{self, Roster},
+    metrics::Metrics,
+};
+
+/// Status writes in flight on the host.
+const STATUS_WRITES: usize = 16;
+
+/// How long a shutdown waits for marks. A standby is waiting, and a member may be hung.
+const FLUSH_DEADLINE: Duration = Duration::from_secs(1);
+
+/// What a [`ClusterRegistry`] works with.
+pub struct Options {
+    /// The host cluster.
+    pub host: Cluster,
+    /// Where credentials Secrets are read.
+    pub sources: SourceCache,
+    /// The operator's namespace.
+    pub namespace: String,
+    /// The installation's name.
+    pub federation: String,
+    /// The settings in force.
+    pub tuning: watch::Receiver<Tuning>,
+    /// Asked before every write, to the host or to a member. While it is false, none starts.
+    pub may_write: Arc<dyn Fn() -> bool + Send + Sync>,
+    /// Where watches report.
+    pub watch_metrics: WatchMetrics,
+}
+
+/// A change in the fleet. One member's events arrive in order, from `Registered` or `Undecodable`
+/// to `Removed`.
+#[derive(Clone, Debug)]
+pub enum MemberEvent {
+    /// A member is new, or its spec, labels or annotations changed. Never sent for status alone.
+    Registered(Arc<MemberCluster>),
+    /// A MemberCluster exists but cannot be read: it is unknown, not absent.
+    Undecodable(MemberName),
+    /// Every MemberCluster that exists has been announced. Sent once.
+    Listed,
+    /// The member answers. Sent again whenever its client or `claimed` changes.
+    Available(Connection),
+    /// The member cannot be used. Sent again whenever the cause changes.
+    Unavailable {
+        /// The member.
+        member: MemberName,
+        /// The reason of its Ready condition.
+        reason: &'static str,
+        /// The message of its Ready condition.
+        message: String,
+    },
+    /// The MemberCluster is gone.
+    Removed(MemberName),
+}
+
+/// Looks after every member of one host. Dropping it ends all of its tasks.
+pub struct ClusterRegistry {
+    context: Arc<Context>,
+    roster: Arc<Roster>,
+    _tasks: [AbortOnDropHandle<()>; 2],
+}
+
+impl ClusterRegistry {
+    /// Starts following the host's MemberClusters. It must be called inside a Tokio runtime.
+    pub fn start(
+        options: Options,
+        metrics: &prometheus::Registry,
+    ) -> (Self, mpsc::UnboundedReceiver<MemberEvent>) {
+        let (events, receiver) = mpsc::unbounded_channel();
+        let context = Arc::new(Context {
+            host: options.host,
+            sources: options.sources,
+            namespace: options.namespace,
+            federation: options.federation,
+            tuning: options.tuning,
+            may_write: options.may_write,
+            watch_metrics: options.watch_metrics,
+            metrics: Metrics::register(metrics),
+            events,
+            ledger: Arc::default(),
+            seats: Default::default(),
+            vacancies: Default::default(),
+            newcomers: Default::default(),
+            status_writes: Semaphore::new(STATUS_WRITES),
+        });
+        let roster = Arc::<Roster>::default();
+        let tasks = [
+            tokio::spawn(claim::keep_record(context.clone())),
+            tokio::spawn(fleet::follow(context.clone(), roster.clone())),
+        ];
+        (Self { context, roster, _tasks: tasks.map(AbortOnDropHandle::new) }, receiver)
+    }
+
+    /// Sets a member's `status.orphans`. Until it is called, the stored count stays.
+    pub fn set_orphans(&self, member: &MemberName, orphans: u32) {
+        if let Some(handle) = self.roster.lock().get(member) {
+            self.context.metrics.set_orphans(member, orphans);
+            handle
+                .report
+                .send_if_modified(|report| report.orphans.replace(orphans) != Some(orphans));
+        }
+    }
+
+    /// Moves the progress marks that are behind, taking at most a second.
+    ///
+    /// Call it after the last write, while `may_write` is still true.
+    pub async fn shutdown(&self) {
+        self.context.ledger.hurry();
+        let pending = || self.roster.lock().values().any(|it| it.signals.progress.is_pending());
+        let flushed = async {
+            while pending() && (self.context.may_write)() {
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
+        };
+        if tokio::time::timeout(FLUSH_DEADLINE, flushed).await.is_err() {
+            tracing::warn!("some members' progress marks do not cover the last writes");
+        }
+    }
+}
+
+impl Drop for ClusterRegistry {
+    fn drop(&mut self) {
+        self.roster.lock().clear();
+    }
+}

@@ -1,0 +1,168 @@
+//! From what is known of a member to its status. No I/O.
+
+use std::sync::Arc;
+
+use confed_api::{
+    MemberClusterStatus,
+    conditions::{self, Condition, READY, RECONCILING, STALLED},
+};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+use crate::{Fault, claim::Finished, reasons};
+
+/// The condition that exists for as long as confed may have flow-control objects in the member.
+pub(crate) const FLOW_CONTROL: &str = "FlowControl";
+/// The condition that exists, and is false, while renewing the token fails.
+pub(crate) const TOKEN_RENEWAL: &str = "TokenRenewal";
+
+/// What this process has found out. Whatever is `None` stays as it is stored, so that a restart
+/// rewrites nothing.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Report {
+    pub(crate) readiness: Option<Readiness>,
+    pub(crate) orphans: Option<u32>,
+    pub(crate) flow_control: Option<Chore>,
+    pub(crate) renewal: Option<Chore>,
+    /// A request to remove, once the status shows what came of it.
+    pub(crate) takeover: Option<Finished>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Readiness {
+    pub(crate) generation: Option<i64>,
+    pub(crate) fault: Option<Fault>,
+    pub(crate) suspended: bool,
+    pub(crate) seat: Seat,
+    pub(crate) expires: Option<Timestamp>,
+}
+
+/// Which cluster a member speaks for.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Seat {
+    Unchanged,
+    None,
+    Taken { cluster_id: Arc<str>, version: Option<String> },
+}
+
+/// The state of a job that has a condition of its own.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Chore {
+    /// No condition.
+    Absent,
+    Starting,
+    Done(String),
+    Failed(Fault),
+}
+
+impl Report {
+    /// `stored`, brought up to date.
+    pub(super) fn apply(
+        &self,
+        stored: &MemberClusterStatus,
+        now: Timestamp,
+    ) -> MemberClusterStatus {
+        let mut status = stored.clone();
+        status.orphans = self.orphans.unwrap_or(stored.orphans);
+        if let Some(readiness) = &self.readiness {
+            readiness.apply(&mut status, now);
+        }
+        for (type_, chore) in [(FLOW_CONTROL, &self.flow_control), (TOKEN_RENEWAL, &self.renewal)] {
+            let state = match chore {
+                None => continue,
+                Some(Chore::Absent) => None,
+                Some(Chore::Starting) => Some((false, "SettingUp", "")),
+                Some(Chore::Done(message)) => Some((true, reasons::READY, message.as_str())),
+                Some(Chore::Failed(fault)) => Some((false, fault.reason, fault.message.as_str())),
+            };
+            put(&mut status, type_, state, now);
+        }
+        status
+    }
+}
+
+impl Readiness {
+    fn apply(&self, status: &mut MemberClusterStatus, now: Timestamp) {
+        status.observed_generation = self.generation;
+        status.credentials_expire_at = self.expires.map(Time);
+        match &self.seat {
+            Seat::Unchanged => {}
+            Seat::None => (status.cluster_id, status.kubernetes_version) = (None, None),
+            Seat::Taken { cluster_id, version } => {
+                status.cluster_id = Some(cluster_id.to_string());
+                status.kubernetes_version = version.clone().or(status.kubernetes_version.take());
+            }
+        }
+        let ready = match &self.fault {
+            Some(fault) => (false, fault.reason, fault.message.as_str()),
+            None if self.suspended => (true, reasons::SUSPENDED, "confed only watches and reports"),
+            None => (true, reasons::READY, "the member answers, and this host holds its claim"),
+        };
+        put(status, READY, Some(ready), now);
+        for (type_, stalled) in [(STALLED, true), (RECONCILING, false)] {
+            let fault = self.fault.as_ref().filter(|it| reasons::is_stalled(it.reason) == stalled);
+            put(status, type_, fault.map(|it| (true, it.reason, it.message.as_str())), now);
+        }
+    }
+}
+
+/// Sets a condition to a truth, a reason and a message, or removes it.
+fn put(
+    status: &mut MemberClusterStatus,
+    type_: &str,
+    state: Option<(bool, &str, &str)>,
+    now: Timestamp,
+) {
+    let Some((truth, reason, message)) = state else {
+        return status.conditions.retain(|condition| condition.type_ != type_);
+    };
+    let condition = Condition::new(type_, truth, reason, message, status.observed_generation, now);
+    conditions::set(&mut status.conditions, condition);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(second: i64) -> Timestamp {
+        Timestamp::from_second(second).unwrap()
+    }
+
+    fn report(reason: Option<&'static str>, seat: Seat) -> Report {
+        let fault = reason.map(|reason| Fault::new(reason, "why"));
+        let expires = Some(at(99));
+        let readiness = Readiness { generation: Some(3), fault, suspended: false, seat, expires };
+        Report { readiness: Some(readiness), ..Report::default() }
+    }
+
+    fn healthy() -> Report {
+        report(None, Seat::Taken { cluster_id: "id".into(), version: Some("v1".into()) })
+    }
+
+    fn types(status: &MemberClusterStatus) -> Vec<(&str, bool)> {
+        status.conditions.iter().map(|it| (it.type_.as_str(), it.is_true())).collect()
+    }
+
+    #[test]
+    fn a_restart_that_finds_the_same_changes_nothing_at_any_step() {
+        let flow_control = Some(Chore::Done("lane".into()));
+        let full = Report { orphans: Some(4), flow_control, ..healthy() };
+        let stored = full.apply(&MemberClusterStatus::default(), at(1));
+        for step in [Report::default(), healthy(), full] {
+            assert_eq!(step.apply(&stored, at(2)), stored);
+        }
+    }
+
+    #[test]
+    fn a_member_that_is_down_keeps_its_cluster_id_and_a_duplicate_has_none() {
+        let stored = healthy().apply(&MemberClusterStatus::default(), at(1));
+        let down = report(Some("Timeout"), Seat::Unchanged).apply(&stored, at(2));
+        assert_eq!(down.cluster_id.as_deref(), Some("id"));
+        assert_eq!(types(&down), [(READY, false), (RECONCILING, true)]);
+
+        let duplicate = report(Some(reasons::DUPLICATE_CLUSTER), Seat::None).apply(&down, at(3));
+        assert_eq!(duplicate.cluster_id, None);
+        assert_eq!(types(&duplicate), [(READY, false), (STALLED, true)]);
+        assert_eq!(types(&healthy().apply(&duplicate, at(4))), [(READY, true)]);
+    }
+}
