@@ -32,7 +32,8 @@ END
 cat >"$root/bin/cargo" <<'END'
 #!/bin/sh -e
 ls Cargo.toml Cargo.lock crates/confed/src/main.rs >/dev/null
-install -D /prebuilt/confed target/release/confed
+mkdir -p target/release
+cp /prebuilt/confed target/release/
 END
 chmod +x "$root/bin/ldd" "$root/bin/cargo"
 

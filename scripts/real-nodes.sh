@@ -4,8 +4,9 @@
 #   scripts/real-nodes.sh [--cluster NAME]... [--image ARCHIVE]... -- COMMAND...
 #
 # COMMAND finds each cluster's kubeconfig at $NODES_DIR/NAME/kubeconfig, and the first one's in
-# KUBECONFIG. Pods reach every API server at the address in its kubeconfig. Nothing is pulled: each
-# node has the given docker-archive files, and localhost/busybox:1 with all of its applets in /bin.
+# KUBECONFIG. Pods reach every API server at the address in its kubeconfig; its certificate is also
+# good for the name NAME.test. Nothing is pulled: each node has the given docker-archive files, and
+# localhost/busybox:1 with all of its applets in /bin.
 #
 # All of it lives in private network, mount and PID namespaces, with no route out, and ends when
 # COMMAND does. If COMMAND fails, the end of every pod's log is printed.
@@ -88,22 +89,23 @@ start_api_server() {
     openssl "${new_key[@]}" -subj "/CN=$name" -keyout ca.key -out ca.crt
     openssl "${new_key[@]}" "${signed[@]}" -subj /CN=api -keyout api.key -out api.crt \
       -addext "subjectAltName=IP:$api,DNS:$name.test"
-    openssl "${new_key[@]}" "${signed[@]}" -subj /O=system:masters/CN=admin -keyout admin.key -out admin.crt
     openssl ecparam -name prime256v1 -genkey -noout -out accounts.key
+    openssl rand -hex 16 >token
   } 2>openssl.log
+  echo "$(<token),admin,admin,system:masters" >tokens.csv
 
   kube-apiserver --etcd-servers=http://127.0.0.1:2379 --etcd-prefix="/$name" \
     --bind-address="$api" --advertise-address="$api" --secure-port=443 --endpoint-reconciler-type=none \
-    --service-cluster-ip-range="$SERVICES.$block/27" --authorization-mode=RBAC --client-ca-file=ca.crt \
+    --service-cluster-ip-range="$SERVICES.$block/27" --authorization-mode=RBAC --token-auth-file=tokens.csv \
     --tls-cert-file=api.crt --tls-private-key-file=api.key \
-    --kubelet-client-certificate=admin.crt --kubelet-client-key=admin.key \
+    --kubelet-client-certificate=api.crt --kubelet-client-key=api.key \
     --kubelet-preferred-address-types=InternalIP --service-account-issuer="https://$name.test" \
     --service-account-key-file=accounts.key --service-account-signing-key-file=accounts.key \
     >kube-apiserver.log 2>&1 &
 
   {
     kubectl config set-cluster "$name" --server="https://$api" --certificate-authority=ca.crt --embed-certs
-    kubectl config set-credentials admin --client-certificate=admin.crt --client-key=admin.key --embed-certs
+    kubectl config set-credentials admin --token="$(<token)"
     kubectl config set-context "$name" --cluster="$name" --user=admin
     kubectl config use-context "$name"
   } >/dev/null
