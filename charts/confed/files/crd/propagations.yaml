@@ -1,0 +1,990 @@
+# Generated from crates/api by `make generate`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: propagations.confed.dev
+spec:
+  group: confed.dev
+  names:
+    categories:
+    - confed
+    kind: Propagation
+    plural: propagations
+    shortNames:
+    - prop
+    singular: propagation
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      priority: 0
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      priority: 0
+      type: string
+    - jsonPath: .status.memberCounts.placed
+      name: Members
+      priority: 0
+      type: integer
+    - jsonPath: .status.copyCounts.desired
+      name: Copies
+      priority: 0
+      type: integer
+    - jsonPath: .status.copyCounts.synced
+      name: Synced
+      priority: 0
+      type: integer
+    - jsonPath: .status.rollout.phase
+      name: Rollout
+      priority: 0
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      priority: 0
+      type: date
+    - jsonPath: .spec.mode
+      name: Mode
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Copies objects of its own namespace to the namespace of the same name in member
+          clusters.
+        properties:
+          spec:
+            description: What to copy, where to, and how.
+            properties:
+              createNamespace:
+                default: true
+                description: >-
+                  If true, a missing namespace is created in the member, with the host
+                  namespace's Pod Security labels.
+                type: boolean
+              mode:
+                default: Enforce
+                description: >-
+                  Enforce keeps copies right. CreateOnce creates them, then leaves them to the
+                  member. Observe only reports.
+                enum:
+                - Enforce
+                - CreateOnce
+                - Observe
+                type: string
+              onConflict:
+                default: Report
+                description: "For a target that exists and is not confed's: Report leaves it, Adopt takes it if its content is the same, and Overwrite takes it in any case."
+                enum:
+                - Report
+                - Adopt
+                - Overwrite
+                type: string
+              overrides:
+                description: Changes to the copies in some members. All that match apply, in order.
+                items:
+                  description: >-
+                    A change to the copies in some members. Its values may use ${member.name},
+                    ${member.labels.KEY}, ${member.annotations.KEY} and ${target.namespace}.
+                  properties:
+                    data:
+                      additionalProperties:
+                        type: string
+                      description: ConfigMap keys to set. Other kinds are left alone.
+                      maxProperties: 1024
+                      type: object
+                    patch:
+                      description: >-
+                        A JSON patch (RFC 6902), applied after data. It cannot change a copy's kind,
+                        name, namespace or confed's marks.
+                      items:
+                        description: One step of a JSON patch.
+                        properties:
+                          from:
+                            description: The JSON pointer to move or copy from.
+                            maxLength: 1024
+                            pattern: ^/([^~]|~[01])*$
+                            type: string
+                          op:
+                            description: add, remove, replace, move, copy or test.
+                            enum:
+                            - add
+                            - remove
+                            - replace
+                            - move
+                            - copy
+                            - test
+                            type: string
+                          path:
+                            description: >-
+                              A JSON pointer, such as /data/debug. Write ~1 for a slash in a key, and ~0 for
+                              a tilde.
+                            maxLength: 1024
+                            pattern: ^/([^~]|~[01])*$
+                            type: string
+                          value:
+                            description: >-
+                              The value to add, replace with or test for. Values under a Secret's /data are
+                              base64.
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                        required:
+                        - op
+                        - path
+                        type: object
+                        x-kubernetes-validations:
+                        - message: move and copy need from; the other operations take none
+                          rule: has(self.from) == (self.op == 'move' || self.op == 'copy')
+                        - message: >-
+                            an override cannot change a copy's kind, name or namespace; to rename it, set
+                            as on the source
+                          rule: >-
+                            self.op == 'test' || !(self.path in ['/apiVersion', '/kind', '/metadata/name',
+                            '/metadata/namespace'])
+                      maxItems: 128
+                      type: array
+                    placement:
+                      description: "The members that it applies to. If absent: all."
+                      properties:
+                        members:
+                          description: MemberClusters by name.
+                          items:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          maxItems: 4096
+                          type: array
+                        selector:
+                          description: MemberClusters by label. The empty selector is all of them.
+                          properties:
+                            matchExpressions:
+                              description: Requirements that must all hold.
+                              items:
+                                description: A requirement on one label.
+                                properties:
+                                  key:
+                                    description: The label's key.
+                                    maxLength: 317
+                                    minLength: 1
+                                    type: string
+                                  operator:
+                                    description: In, NotIn, Exists or DoesNotExist.
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    description: The values for In and NotIn.
+                                    items:
+                                      maxLength: 63
+                                      type: string
+                                    maxItems: 1024
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                                x-kubernetes-validations:
+                                - message: In and NotIn need values; Exists and DoesNotExist take none
+                                  rule: >-
+                                    (self.operator == 'In' || self.operator == 'NotIn') == (has(self.values) &&
+                                    size(self.values) > 0)
+                              maxItems: 64
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels that must have exactly these values.
+                              maxProperties: 64
+                              type: object
+                          type: object
+                      type: object
+                      x-kubernetes-validations:
+                      - message: "give members or selector; selector: {} is all members"
+                        rule: has(self.members) || has(self.selector)
+                    source:
+                      description: "The sources that it applies to. If absent: all."
+                      properties:
+                        kind:
+                          description: The kind, such as ConfigMap.
+                          maxLength: 63
+                          pattern: ^[A-Z][A-Za-z0-9]*$
+                          type: string
+                        name:
+                          description: The name on the host, before any renaming.
+                          maxLength: 253
+                          pattern: ^[^/%\s]+$
+                          type: string
+                      type: object
+                  type: object
+                  x-kubernetes-validations:
+                  - message: an override needs data or patch
+                    rule: has(self.data) || has(self.patch)
+                  - message: data sets ConfigMap keys only; use patch for other kinds
+                    rule: "!has(self.data) || !has(self.source) || !has(self.source.kind) || self.source.kind == 'ConfigMap'"
+                maxItems: 1024
+                type: array
+              placement:
+                description: The members to copy them to.
+                properties:
+                  members:
+                    description: MemberClusters by name.
+                    items:
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                    maxItems: 4096
+                    type: array
+                  selector:
+                    description: MemberClusters by label. The empty selector is all of them.
+                    properties:
+                      matchExpressions:
+                        description: Requirements that must all hold.
+                        items:
+                          description: A requirement on one label.
+                          properties:
+                            key:
+                              description: The label's key.
+                              maxLength: 317
+                              minLength: 1
+                              type: string
+                            operator:
+                              description: In, NotIn, Exists or DoesNotExist.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: The values for In and NotIn.
+                              items:
+                                maxLength: 63
+                                type: string
+                              maxItems: 1024
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: >-
+                              (self.operator == 'In' || self.operator == 'NotIn') == (has(self.values) &&
+                              size(self.values) > 0)
+                        maxItems: 64
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that must have exactly these values.
+                        maxProperties: 64
+                        type: object
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: "give members or selector; selector: {} is all members"
+                  rule: has(self.members) || has(self.selector)
+              prune:
+                default: false
+                description: >-
+                  If true, copies that this resource no longer wants are deleted. Deleting the
+                  resource never deletes a copy.
+                type: boolean
+              pruneAfter:
+                default: 60s
+                description: How long a copy must have been unwanted before it is pruned.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: write a duration such as 30s, 5m or 1h30m, of at most ten years
+                  rule: >-
+                    self.matches('^(0|([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h))+)$') &&
+                    duration(self) <= duration('87600h')
+              pruneLimit:
+                default: 50%
+                description: "The brake: if more than 20 copies, and more than this, are unwanted, they wait for `confed prune`. A percentage of all of this resource's copies, or a number."
+                nullable: true
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: write a percentage from 0% to 100%, or a number of copies
+                  rule: "type(self) == int ? self >= 0 : self.matches('^(100|[1-9]?[0-9])%$')"
+              rollout:
+                description: "Rolls changes out in stages, and back on failure. If absent: every member at once, no history, no restarts."
+                properties:
+                  allowNoConsumers:
+                    default: false
+                    description: >-
+                      If true, a stage passes although no workload in it proves the revision healthy.
+                      Otherwise it waits for approval.
+                    type: boolean
+                  approvals:
+                    description: Each lets one revision enter one stage.
+                    items:
+                      description: Lets a revision enter a stage.
+                      properties:
+                        revision:
+                          description: The revision, from status.rollout.assignedRevision.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                        stage:
+                          description: The stage's name.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                      required:
+                      - revision
+                      - stage
+                      type: object
+                    maxItems: 256
+                    type: array
+                  historyLimit:
+                    default: 10
+                    description: >-
+                      How many revisions are kept, besides the last known good and those that members
+                      hold.
+                    format: int32
+                    maximum: 100.0
+                    minimum: 1.0
+                    type: integer
+                  onFailure:
+                    default: Rollback
+                    description: "When a stage fails: Rollback returns to the last known good revision, and Pause waits for a person."
+                    enum:
+                    - Rollback
+                    - Pause
+                    type: string
+                  pinnedRevision:
+                    description: Holds every member at this revision from the history.
+                    maxLength: 63
+                    type: string
+                  progressDeadline:
+                    default: 10m
+                    description: How long a member may take to hold a revision and have its workloads healthy.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a duration such as 30s, 5m or 1h30m, of at most ten years
+                      rule: >-
+                        self.matches('^(0|([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h))+)$') &&
+                        duration(self) <= duration('87600h')
+                  restartWorkloads:
+                    default: false
+                    description: >-
+                      If true, the workloads that use a changed ConfigMap or Secret are restarted,
+                      and the change is judged by their health.
+                    type: boolean
+                  stages:
+                    description: >-
+                      The stages, in order. A member is in the first that matches it; the rest go
+                      last.
+                    items:
+                      description: Members that get a revision together.
+                      properties:
+                        approval:
+                          default: Automatic
+                          description: "Automatic, or Manual: a revision enters the stage only once it is approved."
+                          enum:
+                          - Automatic
+                          - Manual
+                          type: string
+                        maxConcurrent:
+                          description: "How many of its members change at once. If absent: all."
+                          format: int32
+                          maximum: 1000000.0
+                          minimum: 1.0
+                          type: integer
+                        name:
+                          description: The stage's name.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        placement:
+                          description: The members in it.
+                          properties:
+                            members:
+                              description: MemberClusters by name.
+                              items:
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                type: string
+                              maxItems: 4096
+                              type: array
+                            selector:
+                              description: MemberClusters by label. The empty selector is all of them.
+                              properties:
+                                matchExpressions:
+                                  description: Requirements that must all hold.
+                                  items:
+                                    description: A requirement on one label.
+                                    properties:
+                                      key:
+                                        description: The label's key.
+                                        maxLength: 317
+                                        minLength: 1
+                                        type: string
+                                      operator:
+                                        description: In, NotIn, Exists or DoesNotExist.
+                                        enum:
+                                        - In
+                                        - NotIn
+                                        - Exists
+                                        - DoesNotExist
+                                        type: string
+                                      values:
+                                        description: The values for In and NotIn.
+                                        items:
+                                          maxLength: 63
+                                          type: string
+                                        maxItems: 1024
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: In and NotIn need values; Exists and DoesNotExist take none
+                                      rule: >-
+                                        (self.operator == 'In' || self.operator == 'NotIn') == (has(self.values) &&
+                                        size(self.values) > 0)
+                                  maxItems: 64
+                                  type: array
+                                matchLabels:
+                                  additionalProperties:
+                                    type: string
+                                  description: Labels that must have exactly these values.
+                                  maxProperties: 64
+                                  type: object
+                              type: object
+                          type: object
+                          x-kubernetes-validations:
+                          - message: "give members or selector; selector: {} is all members"
+                            rule: has(self.members) || has(self.selector)
+                        soak:
+                          default: 0s
+                          description: How long its workloads must stay healthy before the next stage starts.
+                          maxLength: 32
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a duration such as 30s, 5m or 1h30m, of at most ten years
+                            rule: >-
+                              self.matches('^(0|([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h))+)$') &&
+                              duration(self) <= duration('87600h')
+                      required:
+                      - name
+                      - placement
+                      type: object
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                type: object
+              sources:
+                description: The objects on the host to copy.
+                items:
+                  description: "Objects on the host to copy: one by name, or many by label."
+                  properties:
+                    apiVersion:
+                      default: v1
+                      description: The API version of the objects, such as apps/v1.
+                      maxLength: 317
+                      pattern: ^([a-z0-9][-a-z0-9.]*/)?[a-z][-a-z0-9]*$
+                      type: string
+                    as:
+                      description: The name of the copy, if it is not the source's.
+                      maxLength: 253
+                      pattern: ^[^/%\s]+$
+                      type: string
+                    excludeMetadata:
+                      description: Labels and annotations to leave off the copies, by key. A * matches any text.
+                      items:
+                        maxLength: 317
+                        minLength: 1
+                        type: string
+                      maxItems: 64
+                      type: array
+                    keys:
+                      description: "The keys of a ConfigMap or Secret to copy. If absent: all."
+                      items:
+                        description: One key to copy.
+                        properties:
+                          as:
+                            description: The key in the copy, if it is another.
+                            maxLength: 253
+                            pattern: ^[-._a-zA-Z0-9]+$
+                            type: string
+                          key:
+                            description: The key in the source.
+                            maxLength: 253
+                            pattern: ^[-._a-zA-Z0-9]+$
+                            type: string
+                          optional:
+                            description: If true, the source may lack the key.
+                            type: boolean
+                        required:
+                        - key
+                        type: object
+                      maxItems: 256
+                      minItems: 1
+                      type: array
+                    kind:
+                      description: >-
+                        The kind of the objects, such as ConfigMap. The administrator must have allowed
+                        it.
+                      maxLength: 63
+                      pattern: ^[A-Z][A-Za-z0-9]*$
+                      type: string
+                    name:
+                      description: >-
+                        The name of one object. It is an error while the object is missing, and its
+                        copies stay.
+                      maxLength: 253
+                      pattern: ^[^/%\s]+$
+                      type: string
+                    namespace:
+                      description: The host namespace to read. For a ClusterPropagation only.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    namespaceSelector:
+                      description: >-
+                        The host namespaces to read, by label; never kube-* or confed's own. For a
+                        ClusterPropagation only.
+                      properties:
+                        matchExpressions:
+                          description: Requirements that must all hold.
+                          items:
+                            description: A requirement on one label.
+                            properties:
+                              key:
+                                description: The label's key.
+                                maxLength: 317
+                                minLength: 1
+                                type: string
+                              operator:
+                                description: In, NotIn, Exists or DoesNotExist.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: The values for In and NotIn.
+                                items:
+                                  maxLength: 63
+                                  type: string
+                                maxItems: 1024
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                            x-kubernetes-validations:
+                            - message: In and NotIn need values; Exists and DoesNotExist take none
+                              rule: >-
+                                (self.operator == 'In' || self.operator == 'NotIn') == (has(self.values) &&
+                                size(self.values) > 0)
+                          maxItems: 64
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must have exactly these values.
+                          maxProperties: 64
+                          type: object
+                      type: object
+                    rollout:
+                      description: How a source's changes travel under a rollout.
+                      enum:
+                      - Staged
+                      - Immediate
+                      type: string
+                    selector:
+                      description: The labels of the objects. The empty selector takes all of the kind.
+                      properties:
+                        matchExpressions:
+                          description: Requirements that must all hold.
+                          items:
+                            description: A requirement on one label.
+                            properties:
+                              key:
+                                description: The label's key.
+                                maxLength: 317
+                                minLength: 1
+                                type: string
+                              operator:
+                                description: In, NotIn, Exists or DoesNotExist.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: The values for In and NotIn.
+                                items:
+                                  maxLength: 63
+                                  type: string
+                                maxItems: 1024
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                            x-kubernetes-validations:
+                            - message: In and NotIn need values; Exists and DoesNotExist take none
+                              rule: >-
+                                (self.operator == 'In' || self.operator == 'NotIn') == (has(self.values) &&
+                                size(self.values) > 0)
+                          maxItems: 64
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must have exactly these values.
+                          maxProperties: 64
+                          type: object
+                      type: object
+                    substitute:
+                      description: >-
+                        If true, ${member.name}, ${member.labels.KEY}, ${member.annotations.KEY} and
+                        ${target.namespace} in the object's values are replaced for each copy. Write $${
+                        for a literal ${ before one of these.
+                      type: boolean
+                    type:
+                      description: The type of a Secret's copies, if it is not the source's.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    withDependencies:
+                      description: >-
+                        If true, a workload brings the ConfigMaps and Secrets that its pod template
+                        names, before itself.
+                      type: boolean
+                  required:
+                  - kind
+                  type: object
+                  x-kubernetes-validations:
+                  - message: "give either name or selector; selector: {} takes all of the kind"
+                    rule: has(self.name) != has(self.selector)
+                  - message: as renames one object, so it needs name instead of selector
+                    rule: "!has(self.__as__) || has(self.name)"
+                  - message: type is for Secrets only; remove it
+                    rule: "!has(self.type) || self.kind == 'Secret'"
+                  - message: service-account token Secrets are never copied; choose another type
+                    rule: "!has(self.type) || self.type != 'kubernetes.io/service-account-token'"
+                  - message: keys is for ConfigMaps and Secrets only; remove it
+                    rule: "!has(self.keys) || self.kind == 'Secret' || self.kind == 'ConfigMap'"
+                  - message: withDependencies is for workloads, which have a pod template; remove it
+                    rule: "!has(self.withDependencies) || !self.withDependencies || (self.kind != 'Secret' && self.kind != 'ConfigMap')"
+                  - message: give either namespace or namespaceSelector
+                    rule: "!has(self.__namespace__) || !has(self.namespaceSelector)"
+                maxItems: 256
+                type: array
+              suspend:
+                default: false
+                description: If true, confed reports on the copies and writes nothing.
+                type: boolean
+              target:
+                description: "The namespaces to copy them to in each member. If absent: the source's. For a ClusterPropagation only."
+                properties:
+                  namespaceSelector:
+                    description: Namespaces by their labels in each member.
+                    properties:
+                      matchExpressions:
+                        description: Requirements that must all hold.
+                        items:
+                          description: A requirement on one label.
+                          properties:
+                            key:
+                              description: The label's key.
+                              maxLength: 317
+                              minLength: 1
+                              type: string
+                            operator:
+                              description: In, NotIn, Exists or DoesNotExist.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: The values for In and NotIn.
+                              items:
+                                maxLength: 63
+                                type: string
+                              maxItems: 1024
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: >-
+                              (self.operator == 'In' || self.operator == 'NotIn') == (has(self.values) &&
+                              size(self.values) > 0)
+                        maxItems: 64
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that must have exactly these values.
+                        maxProperties: 64
+                        type: object
+                    type: object
+                  namespaces:
+                    description: Namespaces by name.
+                    items:
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    maxItems: 4096
+                    type: array
+                type: object
+                x-kubernetes-validations:
+                - message: "give namespaces or namespaceSelector; namespaceSelector: {} is all namespaces"
+                  rule: has(self.namespaces) || has(self.namespaceSelector)
+            required:
+            - placement
+            - sources
+            type: object
+            x-kubernetes-validations:
+            - message: >-
+                a Propagation writes only to its own namespace; use a ClusterPropagation for
+                target
+              rule: "!has(self.target)"
+            - message: >-
+                a Propagation reads only its own namespace; use a ClusterPropagation for
+                namespace and namespaceSelector
+              rule: self.sources.all(s, !has(s.__namespace__) && !has(s.namespaceSelector))
+            - message: RBAC kinds need a ClusterPropagation
+              rule: self.sources.all(s, !s.apiVersion.startsWith('rbac.authorization.k8s.io/'))
+          status:
+            default:
+              observedGeneration: -1
+            description: How the copies stand.
+            properties:
+              conditions:
+                description: Ready is true when some member is placed, and each holds the newest content.
+                items:
+                  description: One aspect of a resource's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      default: ""
+                      description: The cause, for people.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the resource that this describes.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: The cause, as one CamelCase word.
+                      type: string
+                    status:
+                      description: True, False or Unknown.
+                      type: string
+                    type:
+                      description: The aspect, such as Ready.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              copyCounts:
+                description: The copies in all members, counted.
+                properties:
+                  conflicts:
+                    description: Copies whose name is taken by someone else.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                  desired:
+                    description: Copies that should exist.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                  drifted:
+                    description: Copies that differ or are missing, and that confed is not repairing just now.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                  failed:
+                    description: Copies that could not be rendered or written.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                  synced:
+                    description: Copies that are right.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                  unwanted:
+                    description: Copies that exist and are no longer wanted.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                required:
+                - conflicts
+                - desired
+                - drifted
+                - failed
+                - synced
+                - unwanted
+                type: object
+              memberCounts:
+                description: The placed members, counted.
+                properties:
+                  placed:
+                    description: Members that the placement chooses.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                  synced:
+                    description: Of those, the members that hold all that they are due.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                  unreachable:
+                    description: Of those, the members that confed cannot reach.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                required:
+                - placed
+                - synced
+                - unreachable
+                type: object
+              members:
+                description: The placed members, worst first; at most 100.
+                items:
+                  description: How one member stands.
+                  properties:
+                    name:
+                      description: The MemberCluster's name.
+                      type: string
+                    reason:
+                      description: The cause of that state, as one CamelCase word.
+                      type: string
+                    revision:
+                      description: The revision that the member holds, under a rollout.
+                      type: string
+                    stage:
+                      description: The member's stage, under a rollout.
+                      type: string
+                    state:
+                      description: Failed, Conflict, Unreachable, Drifted, Progressing or Synced.
+                      type: string
+                  required:
+                  - name
+                  - state
+                  type: object
+                type: array
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+              problems:
+                description: What is wrong, or worth knowing; at most 20.
+                items:
+                  description: One thing that is wrong, or worth knowing.
+                  properties:
+                    member:
+                      description: The member that it is about, if it is about one.
+                      type: string
+                    message:
+                      description: The cause and the remedy, for people.
+                      type: string
+                    object:
+                      description: The object that it is about, if it is about one.
+                      type: string
+                    reason:
+                      description: The cause, as one CamelCase word.
+                      type: string
+                  required:
+                  - message
+                  - reason
+                  type: object
+                type: array
+              rollout:
+                description: Where the rollout stands, if the spec has one.
+                properties:
+                  assignedRevision:
+                    description: >-
+                      The revision that is being rolled out, or last was. The same content has the
+                      same revision.
+                    type: string
+                  history:
+                    description: The revisions that are kept, newest first.
+                    items:
+                      description: One revision.
+                      properties:
+                        outcome:
+                          description: What came of it.
+                          type: string
+                        revision:
+                          description: The revision.
+                          type: string
+                        time:
+                          description: When it was last assigned.
+                          format: date-time
+                          type: string
+                      required:
+                      - outcome
+                      - revision
+                      - time
+                      type: object
+                    type: array
+                  lastKnownGoodRevision:
+                    description: The newest revision that passed every stage.
+                    type: string
+                  message:
+                    description: What the rollout is doing or waiting for.
+                    type: string
+                  phase:
+                    description: Complete, Progressing, AwaitingApproval, Paused, RollingBack or RolledBack.
+                    enum:
+                    - Complete
+                    - Progressing
+                    - AwaitingApproval
+                    - Paused
+                    - RollingBack
+                    - RolledBack
+                    type: string
+                  stage:
+                    description: The stage that is under way or waiting.
+                    type: string
+                required:
+                - phase
+                type: object
+            type: object
+        required:
+        - spec
+        title: Propagation
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,70 @@
+{{- if .Values.tenancy.admissionPolicy }}
+{{- $kinds := include "confed.kinds" . | fromJson }}
+{{ include "confed.policy" (dict "root" . "name" "confed-allowed-kinds" "resources" (list "propagations" "clusterpropagations")) }}
+  variables:
+    - name: refused
+      expression: >-
+        object.spec.sources
+        .map(source, {{ include "confed.sourceKind" . }})
+        .filter(kind, !(kind in {{ keys $kinds | sortAlpha | toJson }}))
+  validations:
+    - expression: size(variables.refused) == 0
+      reason: Forbidden
+      messageExpression: >-
+        variables.refused[0] + ' is not an allowed kind. An administrator allows it by adding it to
+        allowedKinds in the values of the confed chart, and joining each member again. Allowed:
+        {{ keys $kinds | sortAlpha | join ", " }}'
+---
+{{ include "confed.policy" (dict "root" . "name" "confed-overwrite" "resources" (list "propagations")) }}
+  validations:
+    - expression: >-
+        object.spec.?onConflict.orValue('') != 'Overwrite' ||
+        authorizer.requestResource.check('overwrite').allowed()
+      reason: Forbidden
+      message: >-
+        onConflict: Overwrite needs the verb "overwrite" on propagations, which the ClusterRole
+        confed:overwriter grants. Ask an administrator for it, or use Report or Adopt
+
+{{- /*
+A policy for each kind, and a validation for each verb, because the API server's cost limits allow two
+authorizer checks in an expression and 28 in a policy.
+*/}}
+{{- range $kind, $api := $kinds }}
+{{- $resource := list $api.resource $api.group | compact | join "." }}
+{{- $isConfig := has $kind (list "ConfigMap" "Secret") }}
+---
+{{ include "confed.policy" (dict "root" $ "name" (printf "confed-rights-%s" (lower $kind)) "resources" (list "propagations")) }}
+  variables:
+    # The old sources count too: taking one out of the list can delete its copies.
+    - name: sources
+      expression: "object.spec.sources + (oldObject == null ? [] : oldObject.spec.sources)"
+    - name: ofKind
+      expression: >-
+        variables.sources.filter(source, {{ include "confed.sourceKind" $ }} == '{{ $kind }}')
+    - name: copied
+      expression: >-
+        size(variables.ofKind) > 0
+        {{- if $isConfig }} || variables.sources.exists(source, source.?withDependencies.orValue(false)){{ end }}
+    - name: selected
+      expression: variables.ofKind.exists(source, has(source.selector))
+    - name: pruned
+      expression: variables.copied && object.spec.?prune.orValue(false)
+  validations:
+    {{- $copying := printf "copying a %s%s" $kind (ternary ", also through withDependencies," "" $isConfig) }}
+    {{- range list
+      (list "get" "copied" $copying)
+      (list "create" "copied" $copying)
+      (list "update" "copied" $copying)
+      (list "list" "selected" "a selector")
+      (list "delete" "pruned" "prune") }}
+    {{- $verb := index . 0 }}
+    - expression: >-
+        !variables.{{ index . 1 }} ||
+        authorizer.group('{{ $api.group }}').resource('{{ $api.resource }}').namespace(request.namespace).check('{{ $verb }}').allowed()
+      reason: Forbidden
+      messageExpression: >-
+        '{{ index . 2 }} needs the right to {{ $verb }} {{ $resource }} in the namespace ' + request.namespace +
+        ', which ' + request.userInfo.username + ' lacks'
+    {{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,106 @@
+image:
+  # No image is published. Build the Dockerfile, push it to a registry of yours and name it here.
+  repository: confed
+  # Empty means the chart's appVersion.
+  tag: ""
+  # sha256:...; beats the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The name that marks this installation's copies. Two installations that share a member need
+# different names. Changing it disowns every copy.
+federation: default
+
+# The kinds that may be copied, as KIND or KIND.GROUP. The operator's rights on the host and the
+# tenancy policy follow from this list. ConfigMap and Secret are allowed even if left out.
+#   - Deployment.apps
+#   - {kind: Mouse.example.com, resource: mice}   # where the plural is irregular
+allowedKinds:
+  - ConfigMap
+  - Secret
+
+# The content of the ConfigMap confed-settings. A change applies without a restart.
+#   limits: {qps: 200}
+#   logLevel: debug
+settings: {}
+
+crds:
+  # Install and upgrade the CustomResourceDefinitions. Uninstalling always keeps them.
+  install: true
+
+tenancy:
+  # Refuse a Propagation whose author could not read and write its kinds directly. Without this,
+  # whoever can create a Propagation can read every Secret in its namespace. Needs Kubernetes 1.30.
+  admissionPolicy: true
+
+# One leads; the rest stand by.
+replicas: 2
+
+# No CPU limit: throttling would delay copies and Lease renewals.
+resources:
+  requests: {cpu: 100m, memory: 128Mi}
+  limits: {memory: 1Gi}
+
+# Where /metrics, /healthz and /readyz are served. Use "::" in a cluster whose pods have only IPv6.
+listen:
+  address: 0.0.0.0
+  port: 8080
+
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+# Empty means: prefer different nodes and zones.
+topologySpreadConstraints: []
+affinity: {}
+nodeSelector: {}
+tolerations: []
+priorityClassName: ""
+hostAliases: []
+
+podLabels: {}
+podAnnotations: {}
+serviceAccount:
+  annotations: {}
+
+# For HTTPS_PROXY and NO_PROXY, say.
+extraEnv: []
+
+# These meet the restricted Pod Security level. The image's own user is 65532.
+podSecurityContext:
+  runAsNonRoot: true
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+
+# Needs the Prometheus Operator.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+
+# The alert rules. Needs the Prometheus Operator.
+prometheusRule:
+  enabled: false
+  labels: {}
+  # Where you publish docs/runbooks.md. Each alert then gets a runbook_url.
+  runbookURL: ""
+
+# A ConfigMap with the Grafana dashboards, labelled for Grafana's sidecar.
+dashboards:
+  enabled: false
+  # Empty means the release's namespace.
+  namespace: ""
+  labels: {grafana_dashboard: "1"}
+  annotations: {}
+
+networkPolicy:
+  enabled: false
+  # The peers that may scrape the metrics. Empty means any.
+  metricsFrom: []
+  # Egress rules, which must cover DNS, the host's API server and every member's. Empty means that
+  # egress is not restricted.
+  egress: []

@@ -1,0 +1,534 @@
+# Generated from charts/confed by `make generate`.
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: confed
+  namespace: "confed-system"
+  labels:
+    app.kubernetes.io/name: confed
+    app.kubernetes.io/instance: "confed"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: confed
+      app.kubernetes.io/instance: "confed"
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: confed
+  namespace: "confed-system"
+  labels:
+    app.kubernetes.io/name: confed
+    app.kubernetes.io/instance: "confed"
+    app.kubernetes.io/version: "0.1.0"
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: confed-settings
+  namespace: "confed-system"
+  labels:
+    app.kubernetes.io/name: confed
+    app.kubernetes.io/instance: "confed"
+    app.kubernetes.io/version: "0.1.0"
+data:
+  settings.yaml: ""
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: confed:operator
+  labels:
+    app.kubernetes.io/name: confed
+    app.kubernetes.io/instance: "confed"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [confed.dev]
+    resources: [memberclusters, propagations, clusterpropagations]
+    verbs: [get, list, watch]
+  - apiGroups: [confed.dev]
+    resources: [memberclusters/status, propagations/status, clusterpropagations/status]
+    verbs: [patch, update]
+  # The progress mark and takeover requests are annotations on a MemberCluster.
+  - apiGroups: [confed.dev]
+    resources: [memberclusters]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get, list, watch]
+  - apiGroups: ["", events.k8s.io]
+    resources: [events]
+    verbs: [create]
+  # The allowed kinds. Sources are only ever read.
+  - apiGroups: [""]
+    resources: ["configmaps"]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: ["secrets"]
+    verbs: [get, list, watch]
+---
+# Roles for people. None is bound, and none is aggregated into admin, edit or view.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: confed:tenant
+  labels:
+    app.kubernetes.io/name: confed
+    app.kubernetes.io/instance: "confed"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [confed.dev]
+    resources: [propagations]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: confed:overwriter
+  labels:
+    app.kubernetes.io/name: confed
+    app.kubernetes.io/instance: "confed"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [confed.dev]
+    resources: [propagations]
+    verbs: [overwrite]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: confed:viewer
+  labels:
+    app.kubernetes.io/name: confed
+    app.kubernetes.io/instance: "confed"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [confed.dev]
+    resources: [memberclusters, propagations, clusterpropagations]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: confed:operator
+  labels:
+    app.kubernetes.io/name: confed
+    app.kubernetes.io/instance: "confed"
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "confed:operator"}
+subjects:
+  - {kind: ServiceAccount, name: confed, namespace: "confed-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: confed:operator
+  namespace: "confed-system"
+  labels:
+    app.kubernetes.io/name: confed
+    app.kubernetes.io/instance: "confed"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [confed, confed-progress]
+    verbs: [get, list, watch, update]
+  # Renewed member tokens, and the checkpoints of rollouts.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create, update, patch, delete]
+  # The last known good settings.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create, update, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: confed:operator
+  namespace: "confed-system"
+  labels:
+    app.kubernetes.io/name: confed
+    app.kubernetes.io/instance: "confed"
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "confed:operator"}
+subjects:
+  - {kind: ServiceAccount, name: confed, namespace: "confed-system"}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: confed-metrics
+  namespace: "confed-system"
+  labels:
+    app.kubernetes.io/name: confed
+    app.kubernetes.io/instance: "confed"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    app.kubernetes.io/name: confed
+    app.kubernetes.io/instance: "confed"
+  ports:
+    - {name: http, port: 8080, targetPort: http}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: confed
+  namespace: "confed-system"
+  labels:
+    app.kubernetes.io/name: confed
+    app.kubernetes.io/instance: "confed"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  replicas: 2
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: confed
+      app.kubernetes.io/instance: "confed"
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/instance: confed
+        app.kubernetes.io/name: confed
+        app.kubernetes.io/version: 0.1.0
+    spec:
+      serviceAccountName: confed
+      enableServiceLinks: false
+      containers:
+        - name: confed
+          image: "confed:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - operator
+            - --confed-namespace=confed-system
+            - --federation=default
+            - --listen=0.0.0.0:8080
+            - --allow-kind=ConfigMap
+            - --allow-kind=Secret
+          env:
+            - name: POD_NAME
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
+          ports:
+            - {name: http, containerPort: 8080}
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 3
+            timeoutSeconds: 3
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            limits:
+              memory: 1Gi
+            requests:
+              cpu: 100m
+              memory: 128Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile:
+          type: RuntimeDefault
+      nodeSelector:
+        kubernetes.io/os: linux
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: confed
+              app.kubernetes.io/instance: "confed"
+        - topologyKey: topology.kubernetes.io/zone
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: confed
+              app.kubernetes.io/instance: "confed"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: confed-allowed-kinds
+  labels:
+    app.kubernetes.io/name: confed
+    app.kubernetes.io/instance: "confed"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [confed.dev]
+        apiVersions: [v1alpha1]
+        operations: [CREATE, UPDATE]
+        resources: ["propagations","clusterpropagations"]
+  matchConditions:
+    - name: changes-what-confed-does
+      expression: >-
+        oldObject == null || object.spec != oldObject.spec ||
+        [object, oldObject].exists(version, version.metadata.?annotations.orValue({}).exists(key,
+        key.startsWith('confed.dev/') &&
+        object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]))
+  variables:
+    - name: refused
+      expression: >-
+        object.spec.sources
+        .map(source, source.kind + (source.?apiVersion.orValue('').indexOf('/') > 0 ? '.' + source.apiVersion.split('/')[0] : ''))
+        .filter(kind, !(kind in ["ConfigMap","Secret"]))
+  validations:
+    - expression: size(variables.refused) == 0
+      reason: Forbidden
+      messageExpression: >-
+        variables.refused[0] + ' is not an allowed kind. An administrator allows it by adding it to
+        allowedKinds in the values of the confed chart, and joining each member again. Allowed:
+        ConfigMap, Secret'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: confed-overwrite
+  labels:
+    app.kubernetes.io/name: confed
+    app.kubernetes.io/instance: "confed"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [confed.dev]
+        apiVersions: [v1alpha1]
+        operations: [CREATE, UPDATE]
+        resources: ["propagations"]
+  matchConditions:
+    - name: changes-what-confed-does
+      expression: >-
+        oldObject == null || object.spec != oldObject.spec ||
+        [object, oldObject].exists(version, version.metadata.?annotations.orValue({}).exists(key,
+        key.startsWith('confed.dev/') &&
+        object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]))
+  validations:
+    - expression: >-
+        object.spec.?onConflict.orValue('') != 'Overwrite' ||
+        authorizer.requestResource.check('overwrite').allowed()
+      reason: Forbidden
+      message: >-
+        onConflict: Overwrite needs the verb "overwrite" on propagations, which the ClusterRole
+        confed:overwriter grants. Ask an administrator for it, or use Report or Adopt
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: confed-rights-configmap
+  labels:
+    app.kubernetes.io/name: confed
+    app.kubernetes.io/instance: "confed"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [confed.dev]
+        apiVersions: [v1alpha1]
+        operations: [CREATE, UPDATE]
+        resources: ["propagations"]
+  matchConditions:
+    - name: changes-what-confed-does
+      expression: >-
+        oldObject == null || object.spec != oldObject.spec ||
+        [object, oldObject].exists(version, version.metadata.?annotations.orValue({}).exists(key,
+        key.startsWith('confed.dev/') &&
+        object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]))
+  variables:
+    # The old sources count too: taking one out of the list can delete its copies.
+    - name: sources
+      expression: "object.spec.sources + (oldObject == null ? [] : oldObject.spec.sources)"
+    - name: ofKind
+      expression: >-
+        variables.sources.filter(source, source.kind + (source.?apiVersion.orValue('').indexOf('/') > 0 ? '.' + source.apiVersion.split('/')[0] : '') == 'ConfigMap')
+    - name: copied
+      expression: >-
+        size(variables.ofKind) > 0 || variables.sources.exists(source, source.?withDependencies.orValue(false))
+    - name: selected
+      expression: variables.ofKind.exists(source, has(source.selector))
+    - name: pruned
+      expression: variables.copied && object.spec.?prune.orValue(false)
+  validations:
+    - expression: >-
+        !variables.copied ||
+        authorizer.group('').resource('configmaps').namespace(request.namespace).check('get').allowed()
+      reason: Forbidden
+      messageExpression: >-
+        'copying a ConfigMap, also through withDependencies, needs the right to get configmaps in the namespace ' + request.namespace +
+        ', which ' + request.userInfo.username + ' lacks'
+    - expression: >-
+        !variables.copied ||
+        authorizer.group('').resource('configmaps').namespace(request.namespace).check('create').allowed()
+      reason: Forbidden
+      messageExpression: >-
+        'copying a ConfigMap, also through withDependencies, needs the right to create configmaps in the namespace ' + request.namespace +
+        ', which ' + request.userInfo.username + ' lacks'
+    - expression: >-
+        !variables.copied ||
+        authorizer.group('').resource('configmaps').namespace(request.namespace).check('update').allowed()
+      reason: Forbidden
+      messageExpression: >-
+        'copying a ConfigMap, also through withDependencies, needs the right to update configmaps in the namespace ' + request.namespace +
+        ', which ' + request.userInfo.username + ' lacks'
+    - expression: >-
+        !variables.selected ||
+        authorizer.group('').resource('configmaps').namespace(request.namespace).check('list').allowed()
+      reason: Forbidden
+      messageExpression: >-
+        'a selector needs the right to list configmaps in the namespace ' + request.namespace +
+        ', which ' + request.userInfo.username + ' lacks'
+    - expression: >-
+        !variables.pruned ||
+        authorizer.group('').resource('configmaps').namespace(request.namespace).check('delete').allowed()
+      reason: Forbidden
+      messageExpression: >-
+        'prune needs the right to delete configmaps in the namespace ' + request.namespace +
+        ', which ' + request.userInfo.username + ' lacks'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: confed-rights-secret
+  labels:
+    app.kubernetes.io/name: confed
+    app.kubernetes.io/instance: "confed"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [confed.dev]
+        apiVersions: [v1alpha1]
+        operations: [CREATE, UPDATE]
+        resources: ["propagations"]
+  matchConditions:
+    - name: changes-what-confed-does
+      expression: >-
+        oldObject == null || object.spec != oldObject.spec ||
+        [object, oldObject].exists(version, version.metadata.?annotations.orValue({}).exists(key,
+        key.startsWith('confed.dev/') &&
+        object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]))
+  variables:
+    # The old sources count too: taking one out of the list can delete its copies.
+    - name: sources
+      expression: "object.spec.sources + (oldObject == null ? [] : oldObject.spec.sources)"
+    - name: ofKind
+      expression: >-
+        variables.sources.filter(source, source.kind + (source.?apiVersion.orValue('').indexOf('/') > 0 ? '.' + source.apiVersion.split('/')[0] : '') == 'Secret')
+    - name: copied
+      expression: >-
+        size(variables.ofKind) > 0 || variables.sources.exists(source, source.?withDependencies.orValue(false))
+    - name: selected
+      expression: variables.ofKind.exists(source, has(source.selector))
+    - name: pruned
+      expression: variables.copied && object.spec.?prune.orValue(false)
+  validations:
+    - expression: >-
+        !variables.copied ||
+        authorizer.group('').resource('secrets').namespace(request.namespace).check('get').allowed()
+      reason: Forbidden
+      messageExpression: >-
+        'copying a Secret, also through withDependencies, needs the right to get secrets in the namespace ' + request.namespace +
+        ', which ' + request.userInfo.username + ' lacks'
+    - expression: >-
+        !variables.copied ||
+        authorizer.group('').resource('secrets').namespace(request.namespace).check('create').allowed()
+      reason: Forbidden
+      messageExpression: >-
+        'copying a Secret, also through withDependencies, needs the right to create secrets in the namespace ' + request.namespace +
+        ', which ' + request.userInfo.username + ' lacks'
+    - expression: >-
+        !variables.copied ||
+        authorizer.group('').resource('secrets').namespace(request.namespace).check('update').allowed()
+      reason: Forbidden
+      messageExpression: >-
+        'copying a Secret, also through withDependencies, needs the right to update secrets in the namespace ' + request.namespace +
+        ', which ' + request.userInfo.username + ' lacks'
+    - expression: >-
+        !variables.selected ||
+        authorizer.group('').resource('secrets').namespace(request.namespace).check('list').allowed()
+      reason: Forbidden
+      messageExpression: >-
+        'a selector needs the right to list secrets in the namespace ' + request.namespace +
+        ', which ' + request.userInfo.username + ' lacks'
+    - expression: >-
+        !variables.pruned ||
+        authorizer.group('').resource('secrets').namespace(request.namespace).check('delete').allowed()
+      reason: Forbidden
+      messageExpression: >-
+        'prune needs the right to delete secrets in the namespace ' + request.namespace +
+        ', which ' + request.userInfo.username + ' lacks'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: confed-allowed-kinds
+  labels:
+    app.kubernetes.io/name: confed
+    app.kubernetes.io/instance: "confed"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: confed-allowed-kinds
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: confed-overwrite
+  labels:
+    app.kubernetes.io/name: confed
+    app.kubernetes.io/instance: "confed"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: confed-overwrite
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: confed-rights-configmap
+  labels:
+    app.kubernetes.io/name: confed
+    app.kubernetes.io/instance: "confed"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: confed-rights-configmap
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: confed-rights-secret
+  labels:
+    app.kubernetes.io/name: confed
+    app.kubernetes.io/instance: "confed"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: confed-rights-secret
+  validationActions: [Deny]

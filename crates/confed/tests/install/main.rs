@@ -1,0 +1,13 @@
+//! The chart, the kustomization, the dashboards and the alerts, on real API servers.
+
+mod alerts;
+mod chart;
+mod dashboards;
+mod helm;
+mod kustomize;
+mod monitoring;
+mod release;
+mod rights;
+mod tenancy;
+
+const CONFED: &str = env!("CARGO_BIN_EXE_confed");
