@@ -1,1 +1,5 @@
 //! The operator process: Lease, settings and HTTP endpoints.
+
+mod installation;
+
+pub use installation::{Installation, lease_key};

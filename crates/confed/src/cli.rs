@@ -1,0 +1,74 @@
+//! The command tree.
+
+use std::{env, path::Path};
+
+use anyhow::Context as _;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::{commands, context::Globals, exit::Exit};
+
+const AFTER_HELP: &str = "\
+Examples:
+  # Register a cluster as a member
+  confed join eu-1 --member-context eu-1 --label region=eu
+
+  # Use confed as a kubectl plugin, `kubectl confed`
+  ln -s \"$(command -v confed)\" ~/.local/bin/kubectl-confed
+
+Exit codes:
+  0  success
+  1  differences, or something is not healthy
+  2  an error";
+
+/// Keeps configuration right across a fleet of Kubernetes clusters
+#[derive(Debug, Parser)]
+#[command(name = "confed", version, after_help = AFTER_HELP, max_term_width = 100)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    globals: Globals,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {}
+
+impl Cli {
+    /// Parses the process's arguments. Exits on `--help`, `--version` and a usage error.
+    pub(crate) fn from_env() -> Self {
+        let program = env::args_os().next().unwrap_or_default();
+        let is_plugin = Path::new(&program).file_stem().is_some_and(|it| it == "kubectl-confed");
+        let command = Self::command().bin_name(if is_plugin { "kubectl confed" } else { "confed" });
+        Self::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
+    }
+
+    /// Runs the chosen command.
+    pub(crate) fn run(self) -> anyhow::Result<Exit> {
+        let globals = &self.globals;
+        match self.command {}
+    }
+}
+
+/// Runs `work` on a runtime of its own.
+pub(crate) fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.context("cannot start the runtime")?;
+    let result = runtime.block_on(work);
+    // A name lookup for a dead member must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_is_well_formed_and_has_examples() {
+        Cli::command().debug_assert();
+        for command in Cli::command().get_subcommands() {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            assert!(help.contains("Examples:"), "{} has no examples", command.get_name());
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! Exit codes: 0 for success, 1 for a negative finding, 2 for an error.
+
+use std::process::ExitCode;
+
+use crate::print;
+
+/// How a command that ran to its end came out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Exit {
+    /// Done, and nothing is amiss.
+    Success,
+    /// The command worked, and found differences or something unhealthy.
+    Negative,
+}
+
+/// The process's exit code for `result`. An error is printed first.
+pub(crate) fn code(result: anyhow::Result<Exit>) -> ExitCode {
+    match result {
+        Ok(Exit::Success) => ExitCode::SUCCESS,
+        Ok(Exit::Negative) => ExitCode::from(1),
+        Err(error) => {
+            print::error(describe(&error));
+            ExitCode::from(2)
+        }
+    }
+}
+
+/// The chain of causes on one line, without those that an outer message already quotes.
+fn describe(error: &anyhow::Error) -> String {
+    let mut text = error.to_string();
+    for cause in error.chain().skip(1).map(ToString::to_string) {
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cause_is_told_once() {
+        let error =
+            anyhow::anyhow!("refused").context("connect: refused").context("read the Lease");
+        assert_eq!(describe(&error), "read the Lease: connect: refused");
+    }
+}

@@ -1,0 +1,73 @@
+//! Finding the caller's own credentials, in the places and the order that kubectl uses.
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context as _, anyhow, bail};
+use kube::{
+    Config,
+    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
+};
+
+/// The configuration in `file`, or else in `KUBECONFIG`, `~/.kube/config` or the pod's service
+/// account. It is trusted: it may name exec plugins and local files.
+pub(crate) async fn load(file: Option<&Path>, context: Option<&str>) -> anyhow::Result<Config> {
+    let files = file.map_or_else(default_files, |file| vec![file.to_owned()]);
+    if files.is_empty() {
+        if context.is_none() && env::var_os("KUBERNETES_SERVICE_HOST").is_some() {
+            return Config::incluster().context("cannot use the pod's service account");
+        }
+        match env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {
+            Some(list) => bail!("KUBECONFIG names no file that exists: {}", list.display()),
+            None => bail!("found no kubeconfig: pass --kubeconfig, or set KUBECONFIG"),
+        }
+    }
+    let origin: Vec<_> = files.iter().map(|file| file.display().to_string()).collect();
+    let origin = origin.join(", ");
+    let mut merged = Kubeconfig::default();
+    for file in &files {
+        merged = merged.merge(read(file)?).with_context(|| format!("cannot merge {origin}"))?;
+    }
+    check_context(&merged, context, &origin)?;
+    let mut options = KubeConfigOptions::default();
+    options.context = context.map(str::to_owned);
+    Config::from_custom_kubeconfig(merged, &options)
+        .await
+        .with_context(|| format!("cannot use the kubeconfig {origin}"))
+}
+
+/// As with kubectl, a file that is not there is passed over unless a flag named it.
+fn default_files() -> Vec<PathBuf> {
+    let mut files: Vec<_> = match env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {
+        Some(list) => env::split_paths(&list).collect(),
+        None => env::home_dir().map(|home| home.join(".kube/config")).into_iter().collect(),
+    };
+    files.retain(|file| file.exists());
+    files
+}
+
+fn read(file: &Path) -> anyhow::Result<Kubeconfig> {
+    let name = file.display();
+    Kubeconfig::read_from(file).map_err(|error| match error {
+        KubeconfigError::ReadConfig(cause, _) => anyhow!("cannot read kubeconfig {name}: {cause}"),
+        // The parser's own message quotes the file, which holds credentials.
+        KubeconfigError::Parse(cause) => match cause.location() {
+            Some(at) => anyhow!("{name}:{}: this is not a valid kubeconfig", at.line()),
+            None => anyhow!("{name} is not a valid kubeconfig"),
+        },
+        other => anyhow!("cannot use the kubeconfig {name}: {other}"),
+    })
+}
+
+fn check_context(config: &Kubeconfig, chosen: Option<&str>, origin: &str) -> anyhow::Result<()> {
+    let known: Vec<_> = config.contexts.iter().map(|context| context.name.as_str()).collect();
+    let choices = known.join(", ");
+    match chosen.or(config.current_context.as_deref()).filter(|name| !name.is_empty()) {
+        _ if known.is_empty() => bail!("the kubeconfig {origin} has no contexts"),
+        Some(name) if known.contains(&name) => Ok(()),
+        Some(name) => bail!("the kubeconfig {origin} has no context {name:?}; it has: {choices}"),
+        None => bail!("the kubeconfig {origin} has no current context; choose one of: {choices}"),
+    }
+}
