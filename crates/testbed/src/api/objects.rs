@@ -104,7 +104,9 @@ impl Api {
         let resource = self.resource(kind).await;
         let selector: String = form_urlencoded::byte_serialize(selector.as_bytes()).collect();
         let path = format!("{}?labelSelector={selector}", resource.path(namespace, ""));
-        let mut items = must(self.request("GET", &path, &Value::Null).await)["items"].objects();
+        let list = must(self.request("GET", &path, &Value::Null).await);
+        // Kubernetes 1.30 writes some empty lists as null.
+        let mut items = list["items"].as_array().cloned().unwrap_or_default();
         for item in &mut items {
             item["apiVersion"] = resource.api_version.as_str().into();
             item["kind"] = resource.kind.as_str().into();
