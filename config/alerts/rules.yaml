@@ -37,12 +37,17 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: This host does not hold the claim on member {{ $labels.member }}, and only reports.
+      # The second bound spares short-lived tokens, which are renewed with two thirds of their life left.
       - alert: ConfedCredentialsExpiring
-        expr: max without (instance, pod) (confed_member_credentials_expiry_timestamp_seconds) - time() < 3 * 86400
-        for: 15m
+        expr: |
+          max without (instance, pod) (confed_member_credentials_expiry_timestamp_seconds) - time()
+          < clamp_max(max_over_time(
+              (max without (instance, pod) (confed_member_credentials_expiry_timestamp_seconds) - time())[7d:30m]
+            ) / 2, 3 * 86400)
+        for: 5m
         labels: {severity: warning}
         annotations:
-          summary: The credentials for member {{ $labels.member }} have less than three days left.
+          summary: The credentials for member {{ $labels.member }} are running out, and have not been renewed.
       - alert: ConfedWatchStale
         expr: |
           time() - min without (instance, pod, kind) (confed_watch_last_seen_timestamp_seconds) > 180

@@ -84,18 +84,19 @@ tests:
           - exp_labels: {severity: warning, member: eu}
             exp_annotations: {summary: "This host does not hold the claim on member eu, and only reports."}
 
-  - name: credentials with two days left alert, with ten they do not
+  - name: credentials alert when they run out, not while short ones are renewed
     interval: 1m
     input_series:
-      - {series: 'confed_member_credentials_expiry_timestamp_seconds{member="eu"}', values: 172800x20}
-      - {series: 'confed_member_credentials_expiry_timestamp_seconds{member="us"}', values: 864000x20}
+      - {series: 'confed_member_credentials_expiry_timestamp_seconds{member="eu"}', values: 7200x90}
+      - {series: 'confed_member_credentials_expiry_timestamp_seconds{member="renewed"}', values: 3600+60x90}
+      - {series: 'confed_member_credentials_expiry_timestamp_seconds{member="us"}', values: 864000x90}
     alert_rule_test:
-      - {alertname: ConfedCredentialsExpiring, eval_time: 5m, exp_alerts: []}
+      - {alertname: ConfedCredentialsExpiring, eval_time: 50m, exp_alerts: []}
       - alertname: ConfedCredentialsExpiring
-        eval_time: 20m
+        eval_time: 80m
         exp_alerts:
           - exp_labels: {severity: warning, member: eu}
-            exp_annotations: {summary: "The credentials for member eu have less than three days left."}
+            exp_annotations: {summary: "The credentials for member eu are running out, and have not been renewed."}
 
   - name: one silent watch alerts, unless its member is down
     interval: 1m
