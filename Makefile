@@ -35,8 +35,7 @@ soak: tools ## Run the chaos test for SOAK_SECONDS (default 1800)
 bench: ## Run the benchmark, with release builds
 	@scripts/fetch-tools.sh kubernetes >/dev/null
 	$(CARGO) build --locked --release --workspace --bins
-	ulimit -n "$$(ulimit -Hn)" 2>/dev/null; \
-		$(TARGET)/release/testbed bench --confed $(TARGET)/release/confed --output $(TARGET)/bench $(ARGS)
+	$(TARGET)/release/testbed bench --confed $(TARGET)/release/confed --output $(TARGET)/bench $(ARGS)
 
 lint: ## Check formatting, clippy, shell scripts, licences, sources and bans
 	$(CARGO) fmt --all --check

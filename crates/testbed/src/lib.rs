@@ -68,7 +68,7 @@ pub use process::{Output, Process, command};
 pub use proxy::{Exchange, Fault, Proxy, ProxyOptions};
 pub use rustix::process::Signal;
 pub use server::{
-    ApiServer, Audited, Host, Mark, Requests, ServerOptions, Snapshot, kubernetes_minor,
+    ApiServer, Audited, Baseline, Host, Mark, Requests, ServerOptions, Snapshot, kubernetes_minor,
     mutating_policy_version,
 };
 pub use tools::{repository, tool};

@@ -4,6 +4,7 @@ mod audit;
 mod etcd;
 mod flags;
 mod pool;
+mod wipe;
 
 use std::ops::Deref;
 use std::path::PathBuf;
@@ -15,6 +16,7 @@ pub use flags::{kubernetes_minor, mutating_policy_version};
 use parking_lot::Mutex;
 pub use pool::Host;
 use rustix::process::Signal;
+pub use wipe::Baseline;
 
 use crate::api::Api;
 use crate::janitor::scratch_folder;

@@ -7,14 +7,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use super::ApiServer;
-use crate::wait::eventually;
-
-/// Changes here cannot be undone by deleting what was added.
-const FOUNDATIONS: [&str; 3] =
-    ["/registry/apiextensions.k8s.io/", "/registry/namespaces/", "/registry/clusterrole"];
-
-type Baseline = Arc<BTreeMap<String, u64>>;
+use super::{ApiServer, Baseline};
 
 static IDLE: Mutex<Vec<(ApiServer, Baseline)>> = Mutex::new(Vec::new());
 
@@ -41,37 +34,16 @@ impl Host {
     pub async fn take() -> Self {
         loop {
             let Some((server, baseline)) = IDLE.lock().pop() else { break };
-            if wipe(&server, &baseline).await {
+            // An earlier test may still hold a clone.
+            if Arc::strong_count(&server.inner) == 1 && server.wipe(&baseline).await {
                 return Self { server, baseline };
             }
         }
         let server = ApiServer::start().await;
         server.install_crds().await;
-        let baseline = Arc::new(server.inner.etcd.entries().await.into_iter().collect());
+        let baseline = server.baseline().await;
         Self { server, baseline }
     }
-}
-
-/// Deletes in etcd, which needs no controller manager and ignores finalizers.
-async fn wipe(server: &ApiServer, baseline: &Baseline) -> bool {
-    if Arc::strong_count(&server.inner) > 1 || !server.is_running() {
-        return false;
-    }
-    server.thaw();
-    let now: BTreeMap<_, _> = server.inner.etcd.entries().await.into_iter().collect();
-    let is_foundation = |key: &str| FOUNDATIONS.iter().any(|prefix| key.starts_with(prefix));
-    if baseline.iter().any(|(key, revision)| is_foundation(key) && now.get(key) != Some(revision)) {
-        return false;
-    }
-    let added: Vec<_> = now.into_keys().filter(|key| !baseline.contains_key(key)).collect();
-    // The server applies these from caches that lag, so they could act on the next test.
-    let lingers = |key: &String| key.contains("admissionpolic") || key.contains("webhookconfig");
-    if added.iter().any(|key| lingers(key) || key.starts_with(FOUNDATIONS[0])) {
-        return false;
-    }
-    server.inner.etcd.delete(&added).await;
-    eventually("a wiped host to be ready", || server.send("GET", "/readyz", &[], "")).await;
-    true
 }
 
 impl Deref for Host {

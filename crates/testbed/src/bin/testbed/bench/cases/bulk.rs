@@ -1,0 +1,69 @@
+//! From nothing to every copy.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde_json::json;
+
+use super::{AFTERMATH, both};
+use crate::bench::Sizes;
+use crate::bench::lab::Lab;
+use crate::bench::report::Figure;
+use crate::bench::sources::Sources;
+use crate::bench::stage::{Members, Stage};
+use crate::bench::trial::{Side, Trial};
+use crate::bench::usage::Writes;
+
+pub(super) async fn one_propagation(lab: &mut Lab, run: usize) -> Result<Vec<Figure>> {
+    let Sizes { members, objects, .. } = lab.sizes;
+    let mut cost = None;
+    let (confed, floor) = both(run, async |side| {
+        let mut trial = Trial::start(lab, side, members, objects).await?;
+        if side == Side::Floor {
+            return trial.bulk().await;
+        }
+        let (writes, before) = (Writes::to(&trial.stage.host).await?, trial.usage()?);
+        let seconds = trial.bulk().await?;
+        trial.finish().await?;
+        tokio::time::sleep(AFTERMATH).await;
+        let (writes, after) =
+            (Writes::to(&trial.stage.host).await?.all - writes.all, trial.usage()?);
+        cost = Some((after.peak_mib, after.cpu_seconds - before.cpu_seconds, writes));
+        Ok(seconds)
+    })
+    .await?;
+    let (peak, cpu, writes) = cost.context("confed was not measured")?;
+    let title = format!("Bulk: {objects} objects to {members} members");
+    Ok(vec![
+        Figure::new(title, confed, "s").against("floor", floor).at_most(1.15),
+        Figure::new("Bulk: the operator's peak memory", peak, "MiB").at_most(40.0),
+        Figure::new("Bulk: the operator's CPU time", cpu, "s")
+            .against("floor's wall time", floor)
+            .at_most(0.25),
+        Figure::new("Bulk: writes to the host", writes, "").at_most(100.0),
+    ])
+}
+
+pub(super) async fn many_propagations(lab: &mut Lab, run: usize) -> Result<Vec<Figure>> {
+    let Sizes { members, objects, .. } = lab.sizes;
+    let (confed, floor) = both(run, async |side| {
+        let named = |index| json!([{"kind": "ConfigMap", "name": Sources::name(index)}]);
+        let mut trial = Trial::start(lab, side, members, objects).await?;
+        trial.bulk_with((0..objects).map(named).collect()).await
+    })
+    .await?;
+    let title = format!("Bulk under {objects} Propagations");
+    Ok(vec![Figure::new(title, confed, "s").against("floor", floor).at_most(1.6)])
+}
+
+pub(super) async fn distant(lab: &mut Lab, run: usize) -> Result<Vec<Figure>> {
+    let Sizes { members, objects, .. } = lab.sizes;
+    let (confed, floor) = both(run, async |side| {
+        let far = Members::Distant(Duration::from_millis(100));
+        let stage = Stage::set(lab, far, members, objects).await?;
+        Trial::on(stage, lab, side, members).await?.bulk().await
+    })
+    .await?;
+    let title = "Bulk to members 100 ms away";
+    Ok(vec![Figure::new(title, confed, "s").against("floor", floor).at_most(1.25)])
+}

@@ -1,0 +1,74 @@
+//! How time, memory and the cost of an edit grow.
+
+use anyhow::Result;
+
+use crate::bench::Sizes;
+use crate::bench::lab::Lab;
+use crate::bench::report::{Figure, quantile};
+use crate::bench::stage::{Members, Stage};
+use crate::bench::trial::{Side, Trial};
+
+/// The bulk case at a larger size, against the base case.
+pub(super) async fn grow(lab: &mut Lab, members: usize, objects: usize) -> Result<Vec<Figure>> {
+    let base = lab.sizes;
+    let (base_seconds, base_peak) = bulk(lab, base.members, base.objects).await?;
+    let (seconds, peak) = bulk(lab, members, objects).await?;
+    lab.discard();
+    let growth = (members * objects) as f64 / (base.members * base.objects) as f64;
+    let title = format!("{objects} objects to {members} members");
+    Ok(vec![
+        Figure::new(format!("{title}: time"), seconds, "s")
+            .against("base case", base_seconds)
+            .at_most(growth),
+        Figure::new(format!("{title}: peak memory"), peak, "MiB")
+            .against("base case", base_peak)
+            .at_most(growth),
+    ])
+}
+
+async fn bulk(lab: &mut Lab, members: usize, objects: usize) -> Result<(f64, f64)> {
+    let mut trial = Trial::start(lab, Side::Confed, members, objects).await?;
+    let seconds = trial.bulk().await?;
+    trial.finish().await?;
+    Ok((seconds, trial.usage()?.peak_mib))
+}
+
+struct Simulation {
+    seconds: f64,
+    peak_mib: f64,
+    edit_ms: f64,
+    edit_cpu_ms: f64,
+}
+
+pub(super) async fn simulated(lab: &mut Lab) -> Result<Vec<Figure>> {
+    let Sizes { simulated_members: members, objects, .. } = lab.sizes;
+    let tenth = simulate(lab, objects.div_ceil(10)).await?;
+    let full = simulate(lab, objects).await?;
+    let title = format!("{objects} objects to {members} simulated members");
+    Ok(vec![
+        Figure::new(format!("{title}: time"), full.seconds, "s"),
+        Figure::new(format!("{title}: peak memory"), full.peak_mib, "MiB").at_most(512.0),
+        Figure::new(format!("{title}: one edit"), full.edit_ms, "ms"),
+        // Work in proportion to the copies would make this ratio 10.
+        Figure::new(format!("{title}: CPU per edit"), full.edit_cpu_ms, "ms")
+            .against("a tenth of the objects", tenth.edit_cpu_ms)
+            .at_most(1.5),
+    ])
+}
+
+async fn simulate(lab: &mut Lab, objects: usize) -> Result<Simulation> {
+    let Sizes { simulated_members: members, edits, .. } = lab.sizes;
+    let stage = Stage::set(lab, Members::Simulated, members, objects).await?;
+    let mut trial = Trial::on(stage, lab, Side::Confed, members).await?;
+    let seconds = trial.bulk().await?;
+    trial.finish().await?;
+    let before = trial.usage()?;
+    let edits = trial.edits(edits.min(50)).await?;
+    let after = trial.usage()?;
+    Ok(Simulation {
+        seconds,
+        peak_mib: after.peak_mib,
+        edit_ms: quantile(edits.iter().map(|edit| edit.whole), 0.5),
+        edit_cpu_ms: (after.cpu_seconds - before.cpu_seconds) * 1000.0 / edits.len() as f64,
+    })
+}
