@@ -10,7 +10,7 @@ ARGS ?=
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
-tools: ## Fetch etcd, Kubernetes and Helm into the user's cache folder
+tools: ## Fetch etcd, Kubernetes, Helm and Prometheus into the user's cache folder
 	@scripts/fetch-tools.sh >/dev/null
 
 demo: ## Run a host, three members and the operator on this machine

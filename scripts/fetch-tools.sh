@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Fetches pinned tools into a cache, and prints the folder that holds each one's programs.
 #
-#   fetch-tools.sh [kubernetes] [helm3] [helm4] [cargo-deny]      (default: the first three)
+#   fetch-tools.sh [kubernetes] [helm3] [helm4] [prometheus] [cargo-deny]    (default: all but the last)
 #
 # CONFED_KUBERNETES    the minor version of Kubernetes (default: scripts/kubernetes-version)
 # CONFED_TOOLS         the cache (default: confed/tools in the user's cache folder)
@@ -9,6 +9,7 @@
 # CONFED_CONDA         the conda client (default: micromamba, mamba or conda); "none" downloads releases
 # ENVTEST_INDEX        the index of envtest releases, which gives each one's address and checksum
 # HELM_RELEASES        where Helm's releases and their checksums are
+# PROMETHEUS_RELEASES  the same for Prometheus; if it is set, one on PATH is not used
 set -euo pipefail
 
 here=$(cd "$(dirname "$0")" && pwd)
@@ -45,7 +46,7 @@ from_conda() {
 
 download() {
   curl --fail --silent --show-error --location --retry 2 --output "$2" "$1" ||
-    fail "cannot download $1. Check the network, or install micromamba and run this again."
+    fail "cannot download $1. Check the network, or see docs/contributing.md for other sources."
 }
 
 # unpack URL BITS CHECKSUM FOLDER PROGRAM...: installs programs from an archive that has that checksum.
@@ -97,6 +98,15 @@ fetch_helm() {
   unpack "$url" 256 "$(awk '{print $1}' "$scratch/sum")" "$1" helm
 }
 
+# Not from conda-forge, whose package lacks promtool.
+fetch_prometheus() {
+  local release=${PROMETHEUS_RELEASES:-https://github.com/prometheus/prometheus/releases/download}/v$2
+  local name=prometheus-$2.$os-$arch.tar.gz
+  download "$release/sha256sums.txt" "$scratch/sums"
+  unpack "$release/$name" 256 "$(awk -v name="$name" '$2 == name {print $1}' "$scratch/sums")" \
+    "$1" prometheus promtool
+}
+
 fetch_cargo_deny() {
   from_conda "$1" "cargo-deny=$2" || cargo install --locked --root "$1" "cargo-deny@$2" >&2
 }
@@ -114,7 +124,7 @@ cached() {
   echo "$folder/bin"
 }
 
-[[ $# -gt 0 ]] || set -- kubernetes helm3 helm4
+[[ $# -gt 0 ]] || set -- kubernetes helm3 helm4 prometheus
 for tool; do
   case $tool in
     kubernetes)
@@ -130,7 +140,14 @@ for tool; do
       ;;
     helm3) cached helm3 fetch_helm 3.19.0 ;;
     helm4) cached helm4 fetch_helm 4.2.0 ;;
+    prometheus)
+      if [[ -z ${PROMETHEUS_RELEASES:-} ]] && command -v prometheus >/dev/null && command -v promtool >/dev/null; then
+        dirname "$(command -v promtool)"
+      else
+        cached prometheus fetch_prometheus 2.42.0
+      fi
+      ;;
     cargo-deny) cached cargo-deny fetch_cargo_deny 0.19.0 ;;
-    *) fail "unknown tool $tool; choose from kubernetes, helm3, helm4 and cargo-deny" ;;
+    *) fail "unknown tool $tool; choose from kubernetes, helm3, helm4, prometheus and cargo-deny" ;;
   esac
 done

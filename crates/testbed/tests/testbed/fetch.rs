@@ -22,7 +22,7 @@ struct Releases {
 }
 
 impl Releases {
-    /// Serves an envtest release and a Helm release, each with its true checksum.
+    /// Serves a release of envtest, Helm and Prometheus, each with its true checksum.
     async fn start() -> Self {
         let files = Arc::new(Mutex::new(HashMap::<String, Bytes>::new()));
         let served = files.clone();
@@ -42,6 +42,9 @@ impl Releases {
         let envtest =
             archive("controller-tools/envtest", &["etcd", "kube-apiserver", "kubectl"]).await;
         let helm = archive(&platform(), &["helm"]).await;
+        let prometheus = archive("prometheus-2.42.0", &["prometheus", "promtool"]).await;
+        let name = format!("prometheus-2.42.0.{}.tar.gz", platform());
+        let sums = format!("00  other.tar.gz\n{}  {name}\n", checksum(&SHA256, &prometheus));
         let entry = |version: &str, hash: &str, path: &str| {
             let (name, url) = (format!("envtest-v{version}-{}.tar.gz", platform()), server.url());
             format!("  v{version}:\n    {name}:\n      hash: {hash}\n      selfLink: {url}{path}\n")
@@ -60,6 +63,8 @@ impl Releases {
                 format!("{}  helm.tar.gz\n", checksum(&SHA256, &helm)).into(),
             ),
             (helm_path(), helm),
+            ("/v2.42.0/sha256sums.txt".into(), sums.into()),
+            (format!("/v2.42.0/{name}"), prometheus),
         ]);
         Self {
             server,
@@ -75,6 +80,7 @@ impl Releases {
         script.env("CONFED_CONDA", "none").env("CONFED_KUBERNETES", "1.30");
         script.env("CONFED_TOOLS", &self.cache).env("CURL_CA_BUNDLE", &self.ca);
         script.env("ENVTEST_INDEX", self.server.url() + "/index.yaml");
+        script.env("PROMETHEUS_RELEASES", self.server.url());
         script.env("HELM_RELEASES", self.server.url()).envs(variables.iter().copied());
         Process::spawn(&mut script).wait().await
     }
@@ -115,6 +121,8 @@ async fn releases_that_match_their_checksums_are_installed_and_cached() {
     let bin = releases.fetch("kubernetes", &[]).await.success();
     assert_eq!(run(&bin, "kube-apiserver").await, "kube-apiserver\n");
     assert_eq!(run(&releases.fetch("helm3", &[]).await.success(), "helm").await, "helm\n");
+    let monitoring = releases.fetch("prometheus", &[]).await.success();
+    assert_eq!(run(&monitoring, "promtool").await, "promtool\n");
 
     releases.files.lock().clear();
     assert_eq!(releases.fetch("kubernetes", &[]).await.success(), bin);
