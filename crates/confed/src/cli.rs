@@ -31,7 +31,12 @@ pub(crate) struct Cli {
 }
 
 #[derive(Debug, Subcommand)]
-enum Command {}
+enum Command {
+    Operator(commands::operator::Args),
+    Join(commands::join::Args),
+    Unjoin(commands::unjoin::Args),
+    Takeover(commands::takeover::Args),
+}
 
 impl Cli {
     /// Parses the process's arguments. Exits on `--help`, `--version` and a usage error.
@@ -45,7 +50,12 @@ impl Cli {
     /// Runs the chosen command.
     pub(crate) fn run(self) -> anyhow::Result<Exit> {
         let globals = &self.globals;
-        match self.command {}
+        match self.command {
+            Command::Operator(args) => args.run(globals),
+            Command::Join(args) => block_on(args.run(globals)),
+            Command::Unjoin(args) => block_on(args.run(globals)),
+            Command::Takeover(args) => block_on(args.run(globals)),
+        }
     }
 }
 

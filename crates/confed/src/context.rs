@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Context as _;
 use confed_client::{Cause, Cluster};
 use confed_model::Kind;
-use confed_operator::Installation;
+use confed_operator::{Installation, lease_key};
 
 use crate::kubeconfig;
 
@@ -86,6 +86,16 @@ pub(crate) struct Context {
 }
 
 impl Context {
+    /// False only if it is certain that no operator leads.
+    pub(crate) async fn may_have_leader(&self) -> bool {
+        let Ok(lease) = self.host.get(&lease_key(&self.confed_namespace)).await else {
+            return true;
+        };
+        lease.is_some_and(|it| {
+            it["spec"]["holderIdentity"].as_str().is_some_and(|it| !it.is_empty())
+        })
+    }
+
     /// The installation as the operator publishes it on its Lease, with `flags` laid over it.
     ///
     /// Where no operator has run yet, or the caller may not read the Lease, it is the default one.

@@ -31,8 +31,7 @@ pub(crate) async fn load(file: Option<&Path>, context: Option<&str>) -> anyhow::
         merged = merged.merge(read(file)?).with_context(|| format!("cannot merge {origin}"))?;
     }
     check_context(&merged, context, &origin)?;
-    let mut options = KubeConfigOptions::default();
-    options.context = context.map(str::to_owned);
+    let options = KubeConfigOptions { context: context.map(str::to_owned), ..Default::default() };
     Config::from_custom_kubeconfig(merged, &options)
         .await
         .with_context(|| format!("cannot use the kubeconfig {origin}"))

@@ -1,5 +1,83 @@
 //! The operator process: Lease, settings and HTTP endpoints.
+//!
+//! [`run`] is the whole process. The rest is what the command line needs to read about a running
+//! operator.
 
+mod election;
+mod endpoints;
+mod host;
 mod installation;
+mod logging;
+mod metrics;
+mod process;
+mod settings;
+mod status;
+mod term;
+
+use std::{io, net::SocketAddr};
 
 pub use installation::{Installation, lease_key};
+pub use settings::{SettingsStatus, check_settings};
+
+/// How to run the operator.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// The host cluster.
+    pub host: kube::Config,
+    /// The operator's namespace on the host.
+    pub namespace: String,
+    /// The installation's name and allowed kinds.
+    pub installation: Installation,
+    /// Where to serve `/metrics`, `/healthz` and `/readyz`.
+    pub listen: SocketAddr,
+}
+
+impl Options {
+    /// Options with every field given.
+    pub fn new(
+        host: kube::Config,
+        namespace: &str,
+        installation: Installation,
+        listen: SocketAddr,
+    ) -> Self {
+        Self { host, namespace: namespace.to_owned(), installation, listen }
+    }
+}
+
+/// Why the operator cannot run. Trouble with a cluster is never among these: it is waited out.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The host's configuration is unusable.
+    #[error("cannot use the host's kubeconfig: {0}")]
+    Host(confed_client::Error),
+    /// The endpoints have no socket.
+    #[error("cannot listen on {address}: {source}; choose another address with --listen")]
+    Listen {
+        /// The address that was asked for.
+        address: SocketAddr,
+        /// What the system said.
+        source: io::Error,
+    },
+    /// The system refused threads or signal handlers.
+    #[error("cannot start the runtime: {0}")]
+    Runtime(io::Error),
+    /// The metrics could not be registered.
+    #[error("cannot register the metrics: {0}")]
+    Metrics(prometheus::Error),
+    /// The process already has a logger.
+    #[error("cannot set up logging: {0}")]
+    Logging(tracing::subscriber::SetGlobalDefaultError),
+}
+
+/// Runs the operator until SIGTERM, SIGINT, or a change of settings that needs a restart.
+///
+/// It installs the process's logger and starts its own runtimes, so call it once, outside any.
+pub fn run(options: Options) -> Result<(), Error> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(Error::Runtime)?;
+    let result = runtime.block_on(process::run(options));
+    runtime.shutdown_background();
+    result
+}

@@ -1,0 +1,252 @@
+//! Making a cluster a member.
+
+use std::collections::BTreeMap;
+
+use confed_api::{API_VERSION, GoDuration};
+use confed_client::{Cause, Cluster};
+use confed_model::{Action, Operation};
+use k8s_openapi::jiff::Timestamp;
+use serde_json::json;
+
+use crate::{
+    account::{self, Account},
+    error::{During, Error},
+    rights::{Access, RESTARTS_WORKLOADS, Right, missing_rights},
+    roster::{self, CLUSTER_ID, KEPT, RENEWED, Roster},
+    secret::Store,
+    stored::{self, User},
+    verify,
+};
+
+/// Annotations on the Secret: choices that hold when the member is joined again.
+const SERVER: &str = "confed.dev/server";
+const TOKEN_LIFETIME: &str = "confed.dev/token-lifetime";
+
+/// The operator renews after a third of this, so it may be down for twenty days.
+const DEFAULT_LIFETIME: GoDuration = GoDuration::from_secs(30 * 24 * 3600);
+const SHORTEST_LIFETIME: GoDuration = GoDuration::from_secs(600);
+
+/// Which credentials the operator gets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Credentials {
+    /// The expiring token of a service account with just the rights needed.
+    #[default]
+    ServiceAccount,
+    /// Credentials that are managed elsewhere: those in the Secret if someone else made it, or else
+    /// the caller's own. They are neither limited nor renewed.
+    Kept,
+}
+
+/// How to join a member. What is `None` stays as it was at an earlier join.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct JoinOptions {
+    /// The member's name.
+    pub name: String,
+    /// The operator's namespace on the host.
+    pub namespace: String,
+    /// What confed is to do in the member. It adds to what was granted before.
+    pub access: Access,
+    /// Labels to set on the MemberCluster. Others stay.
+    pub labels: BTreeMap<String, String>,
+    /// The address at which the operator reaches the member, if it is not the caller's.
+    pub server: Option<String>,
+    /// Which credentials to store.
+    pub credentials: Credentials,
+    /// How long a token lasts. At first it is 30 days.
+    pub token_lifetime: Option<GoDuration>,
+    /// The Secret for the credentials. At first it has the member's name.
+    pub secret_name: Option<String>,
+}
+
+impl JoinOptions {
+    /// Joins `name` with a service account, and no labels.
+    pub fn new(name: &str, namespace: &str, access: Access) -> Self {
+        Self {
+            name: name.to_owned(),
+            namespace: namespace.to_owned(),
+            access,
+            labels: BTreeMap::new(),
+            server: None,
+            credentials: Credentials::default(),
+            token_lifetime: None,
+            secret_name: None,
+        }
+    }
+}
+
+/// What [`join`] did.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Joined {
+    /// False if it was a member already.
+    pub created: bool,
+    /// When the stored token expires, if join made one.
+    pub expires: Option<Timestamp>,
+    /// What the caller should know, a sentence each.
+    pub warnings: Vec<String>,
+}
+
+/// Makes the cluster of `config`, which is trusted and used only for this call, a member.
+///
+/// Names and labels are checked before anything is written, and the new credentials before they are
+/// stored. It can be run again at any time: that finishes a join that was cut short, and mends an
+/// expired token.
+pub async fn join(
+    host: &Cluster,
+    config: kube::Config,
+    options: &JoinOptions,
+) -> Result<Joined, Error> {
+    check(options)?;
+    let roster = Roster::read(host, &options.name).await?;
+    let member = Cluster::from_config(config.clone()).during("use the member's kubeconfig")?;
+    let id = verify::identify(&member).await?;
+    match (roster.own.as_ref().and_then(roster::cluster_id_of), roster.twin(&id)) {
+        (Some(known), _) if known != id => return Err(Error::NameTaken(options.name.clone())),
+        (None, Some(twin)) => return Err(Error::AlreadyJoined(twin.to_owned())),
+        _ => {}
+    }
+    let secret = Store::find(host, &roster, options).await?;
+    let registration = registration(options, &id, &secret, roster.own.is_some());
+    host.execute(&registration.clone().dry_run()).await.during("register the member")?;
+    let rights = options.access.rights(host, &member).await?;
+
+    let mut joined = Joined { created: roster.own.is_none(), ..Joined::default() };
+    let join = Join { host, member, config, id, options, secret };
+    match options.credentials {
+        Credentials::ServiceAccount => join.with_account(rights, &mut joined).await?,
+        Credentials::Kept => join.with_kept(&rights, &mut joined).await?,
+    }
+    host.execute(&registration).await.during("register the member")?;
+    Ok(joined)
+}
+
+fn check(options: &JoinOptions) -> Result<(), Error> {
+    let is_name = |name: &str| {
+        let allowed = |c| matches!(c, 'a'..='z' | '0'..='9' | '-');
+        let is_label = |it: &str| !it.is_empty() && it.trim_matches('-') == it;
+        name.len() <= 253 && name.split('.').all(|it| is_label(it) && it.chars().all(allowed))
+    };
+    let is_url = |url: &str| {
+        let url = url.parse::<http::Uri>().ok().filter(|it| it.scheme_str() == Some("https"));
+        url.is_some_and(|it| it.host().is_some_and(|host| !host.is_empty()))
+    };
+    let mut names = std::iter::once(&options.name).chain(&options.secret_name);
+    Err(Error::Unusable(if let Some(name) = names.find(|name| !is_name(name)) {
+        format!("{name:?} is not a valid name; use lower-case letters, digits, '-' and '.'")
+    } else if let Some(url) = options.server.as_ref().filter(|url| !is_url(url)) {
+        format!("the server {url:?} is not an address such as https://api.example.com:6443")
+    } else if options.token_lifetime.is_some_and(|lifetime| lifetime < SHORTEST_LIFETIME) {
+        format!("a token's lifetime must be at least {SHORTEST_LIFETIME}")
+    } else {
+        return Ok(());
+    }))
+}
+
+/// The write that makes the MemberCluster, or adds to it.
+fn registration(options: &JoinOptions, id: &str, secret: &Store, exists: bool) -> Operation {
+    let mut member = json!({
+        "apiVersion": API_VERSION,
+        "kind": "MemberCluster",
+        "metadata": {"name": options.name, "labels": options.labels, "annotations": {CLUSTER_ID: id}},
+        "spec": {"credentials": {"secretName": secret.key.name(), "key": secret.entry}},
+    });
+    if options.access.flow_control {
+        member["spec"]["flowControl"] = true.into();
+    }
+    if options.access.restart_workloads {
+        member["metadata"]["annotations"][RESTARTS_WORKLOADS] = "true".into();
+    }
+    let body = member.to_string().into();
+    let action = if exists { Action::Patch(body) } else { Action::Create(body) };
+    Operation::new(roster::member_key(&options.name), action)
+}
+
+struct Join<'a> {
+    host: &'a Cluster,
+    member: Cluster,
+    config: kube::Config,
+    id: String,
+    options: &'a JoinOptions,
+    secret: Store,
+}
+
+impl Join<'_> {
+    async fn with_account(&self, mut rights: Vec<Right>, joined: &mut Joined) -> Result<(), Error> {
+        if rights.iter().any(|right| ["bind", "escalate"].contains(&right.verb.as_str())) {
+            joined.warnings.push(
+                "copying RBAC kinds takes the verbs bind and escalate, with which confed can give \
+                 anyone any right in the member"
+                    .into(),
+            );
+        }
+        rights.extend(self.options.access.account_rights());
+        let account = Account::new(&self.member, self.options.access.account());
+        account.grant(&rights).await?;
+
+        let earlier = self.secret.choice(TOKEN_LIFETIME).and_then(|text| text.parse().ok());
+        let lifetime = self.options.token_lifetime.or(earlier).unwrap_or(DEFAULT_LIFETIME);
+        let (token, expires) = account.token(lifetime.get()).await?;
+        if expires.duration_since(Timestamp::now()).unsigned_abs() < lifetime.get() / 2 {
+            joined.warnings.push(format!("the member limits tokens to less than {lifetime}"));
+        }
+        joined.expires = Some(expires);
+        self.store(&User::with_token(&token), RENEWED, joined).await.map(drop)
+    }
+
+    async fn with_kept(&self, rights: &[Right], joined: &mut Joined) -> Result<(), Error> {
+        let member = if self.secret.is_foreign {
+            let name = &self.secret.key;
+            if self.options.server.is_some() {
+                let why =
+                    format!("--server cannot change {name}, which `confed join` did not make");
+                return Err(Error::Unusable(why));
+            }
+            verify::leads_to(&self.id, &self.secret.kubeconfig()?, &name.to_string()).await?
+        } else {
+            self.store(&User::kept_from(&self.config)?, KEPT, joined).await?
+        };
+        if let Err(error) = account::ensure_home(&self.member).await {
+            joined.warnings.push(error.to_string());
+        }
+        match missing_rights(&member, rights).await {
+            Ok(missing) if missing.is_empty() => {}
+            Ok(missing) => {
+                let missing: Vec<_> = missing.iter().map(Right::to_string).collect();
+                joined.warnings.push(format!("the credentials may not: {}", missing.join(", ")));
+            }
+            Err(error) => joined.warnings.push(error.to_string()),
+        }
+        Ok(())
+    }
+
+    /// Proves that `user` works, and stores it. Returns a connection as that user.
+    async fn store(&self, user: &User, mark: &str, joined: &mut Joined) -> Result<Cluster, Error> {
+        let server = self.options.server.as_deref().or(self.secret.choice(SERVER));
+        let kubeconfig = stored::kubeconfig(&self.config, server, user);
+        let what = server.map_or("the member's address".into(), |url| format!("the server {url}"));
+        let member = match verify::leads_to(&self.id, &kubeconfig, &what).await {
+            // An address may be meant for the operator's network alone.
+            Err(error)
+                if server.is_some()
+                    && matches!(
+                        error.cause(),
+                        Some(Cause::Dns | Cause::Connect | Cause::Timeout)
+                    ) =>
+            {
+                joined.warnings.push(format!("{error}; only the operator can tell if it works"));
+                let direct = stored::kubeconfig(&self.config, None, user);
+                verify::leads_to(&self.id, &direct, "the member's address").await?
+            }
+            checked => checked?,
+        };
+        if self.config.accept_invalid_certs {
+            joined.warnings.push("the kubeconfig turns off TLS verification for the member".into());
+        }
+        let lifetime = self.options.token_lifetime.map(String::from);
+        let choices = [(SERVER, self.options.server.clone()), (TOKEN_LIFETIME, lifetime)];
+        self.secret.write(self.host, &kubeconfig, mark, choices).await?;
+        Ok(member)
+    }
+}

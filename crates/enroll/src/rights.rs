@@ -1,0 +1,238 @@
+//! The rights that confed needs in a member, and nothing more.
+
+use std::fmt;
+
+use confed_api::MemberCluster;
+use confed_client::{Cause, Cluster};
+use confed_model::Kind;
+use futures::future::try_join_all;
+use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
+use kube::{Api, ResourceExt, api::PostParams};
+use serde_json::{Value, json};
+
+use crate::error::{During, Error};
+
+/// confed's namespace in every member.
+pub(crate) const MEMBER_NAMESPACE: &str = "confed-system";
+pub(crate) const RBAC: &str = "rbac.authorization.k8s.io";
+
+/// Annotation on a MemberCluster that was joined with the rights for rollouts.
+pub(crate) const RESTARTS_WORKLOADS: &str = "confed.dev/restart-workloads";
+
+const READ: &[&str] = &["get", "list", "watch"];
+const WRITE: &[&str] = &["create", "update", "patch", "delete"];
+const WORKLOADS: [&str; 3] = ["deployments", "statefulsets", "daemonsets"];
+
+/// What confed is to do in a member.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Access {
+    /// The installation's name.
+    pub federation: String,
+    /// The kinds to copy, besides ConfigMap and Secret.
+    pub kinds: Vec<Kind>,
+    /// Keep a FlowSchema and a priority level.
+    pub flow_control: bool,
+    /// Restart the workloads that consume a copy, and judge their health.
+    pub restart_workloads: bool,
+}
+
+/// Permission for one verb on one resource.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub struct Right {
+    /// The namespace, or `None` for the whole cluster.
+    pub namespace: Option<String>,
+    /// The API group, empty for the core group.
+    pub group: String,
+    /// The resource, perhaps with a subresource: `serviceaccounts/token`.
+    pub resource: String,
+    /// The one object, or `None` for all.
+    pub name: Option<String>,
+    /// The verb.
+    pub verb: String,
+}
+
+impl Access {
+    /// Access for `federation` to copy ConfigMaps, Secrets and `kinds`.
+    pub fn new(federation: &str, kinds: &[Kind]) -> Self {
+        let (federation, kinds) = (federation.to_owned(), kinds.to_vec());
+        Self { federation, kinds, flow_control: false, restart_workloads: false }
+    }
+
+    /// What `member` needs, by its spec and by how it was joined.
+    pub fn of_member(federation: &str, kinds: &[Kind], member: &MemberCluster) -> Self {
+        Self {
+            flow_control: member.spec.flow_control,
+            restart_workloads: member.annotations().contains_key(RESTARTS_WORKLOADS),
+            ..Self::new(federation, kinds)
+        }
+    }
+
+    /// The name of the service account, and of most else that confed has in a member.
+    pub(crate) fn account(&self) -> String {
+        format!("confed-{}", self.federation)
+    }
+
+    /// The rights that any credentials for `member` need, sorted.
+    ///
+    /// A kind that the member does not serve yet is looked up on `host`.
+    pub async fn rights(&self, host: &Cluster, member: &Cluster) -> Result<Vec<Right>, Error> {
+        let mut rights = Rights::default();
+        for kind in [Kind::config_map(), Kind::secret()].iter().chain(&self.kinds) {
+            let (group, plural) = (kind.group(), &plural(kind, host, member).await?);
+            rights.add(group, plural, &[READ, WRITE].concat());
+            match (group, kind.name()) {
+                // RBAC lets no one grant more than they hold, unless they have these two verbs.
+                (RBAC, "Role" | "ClusterRole") => rights.add(RBAC, plural, &["escalate"]),
+                (RBAC, "ClusterRoleBinding") => rights.add(RBAC, "clusterroles", &["bind"]),
+                (RBAC, "RoleBinding") => {
+                    rights.add(RBAC, "clusterroles", &["bind"]);
+                    rights.add(RBAC, "roles", &["bind"]);
+                }
+                ("apps", "Deployment" | "StatefulSet" | "ReplicaSet" | "DaemonSet") => {
+                    rights.add("autoscaling", "horizontalpodautoscalers", &["list"]);
+                }
+                _ => {}
+            }
+        }
+        rights.add("", "namespaces", &[READ, &["create"]].concat());
+        if self.restart_workloads {
+            for workload in WORKLOADS {
+                rights.add("apps", workload, &[READ, &["patch"]].concat());
+            }
+            rights.add("apps", "replicasets", READ);
+            rights.add("apps", "controllerrevisions", READ);
+            rights.add("", "pods", READ);
+            rights.add("", "events", &["create"]);
+        }
+        // RBAC cannot limit `create` to a name.
+        if self.flow_control {
+            let (group, name) = ("flowcontrol.apiserver.k8s.io", self.account());
+            for resource in ["flowschemas", "prioritylevelconfigurations"] {
+                rights.add(group, resource, &["create"]);
+                rights.add_at(None, group, resource, Some(&name), &["get", "update", "delete"]);
+            }
+        }
+        let (home, group) = (Some(MEMBER_NAMESPACE), "coordination.k8s.io");
+        let claim = format!("confed-claim-{}", self.federation);
+        rights.add_at(home, group, "leases", None, &["create"]);
+        rights.add_at(home, group, "leases", Some(&claim), &[READ, &["update", "delete"]].concat());
+        Ok(rights.sorted())
+    }
+
+    /// What the service account that join makes needs besides: to renew its own token, and to
+    /// remove itself when the member is unjoined.
+    pub fn account_rights(&self) -> Vec<Right> {
+        let (mut rights, account) = (Rights::default(), self.account());
+        let (home, name) = (Some(MEMBER_NAMESPACE), Some(account.as_str()));
+        rights.add_at(home, "", "serviceaccounts/token", name, &["create"]);
+        rights.add_at(home, "", "serviceaccounts", name, &["get", "delete"]);
+        rights.add_at(None, RBAC, "clusterroles", name, &["get", "delete"]);
+        rights.sorted()
+    }
+}
+
+async fn plural(kind: &Kind, host: &Cluster, member: &Cluster) -> Result<String, Error> {
+    let resource = match member.resource(kind, None).await {
+        Err(error) if error.cause() == Cause::KindMissing => host.resource(kind, None).await,
+        found => found,
+    };
+    match resource {
+        Err(error) if error.cause() == Cause::KindMissing => Err(Error::Unusable(format!(
+            "neither the member nor the host serves the kind {kind}; `kubectl api-resources` lists \
+             those that --allow-kind takes, as KIND.GROUP"
+        ))),
+        found => Ok(found.during(format!("look up the kind {kind}"))?.plural.to_string()),
+    }
+}
+
+#[derive(Default)]
+struct Rights(Vec<Right>);
+
+impl Rights {
+    fn add(&mut self, group: &str, resource: &str, verbs: &[&str]) {
+        self.add_at(None, group, resource, None, verbs);
+    }
+
+    fn add_at(
+        &mut self,
+        namespace: Option<&str>,
+        group: &str,
+        resource: &str,
+        name: Option<&str>,
+        verbs: &[&str],
+    ) {
+        self.0.extend(verbs.iter().map(|&verb| Right {
+            namespace: namespace.map(str::to_owned),
+            group: group.to_owned(),
+            resource: resource.to_owned(),
+            name: name.map(str::to_owned),
+            verb: verb.to_owned(),
+        }));
+    }
+
+    fn sorted(mut self) -> Vec<Right> {
+        self.0.sort();
+        self.0.dedup();
+        self.0
+    }
+}
+
+/// Those of `rights` that the credentials of `member` do not have. It asks, and changes nothing.
+pub async fn missing_rights(member: &Cluster, rights: &[Right]) -> Result<Vec<Right>, Error> {
+    let reviews = Api::<SelfSubjectAccessReview>::all(member.kube());
+    let answers = try_join_all(rights.iter().map(async |right| {
+        let answer = reviews.create(&PostParams::default(), &right.review()).await;
+        let answer = answer.during("review the rights in the member")?;
+        Ok::<_, Error>((!answer.status.is_some_and(|it| it.allowed)).then(|| right.clone()))
+    }));
+    Ok(answers.await?.into_iter().flatten().collect())
+}
+
+impl Right {
+    fn review(&self) -> SelfSubjectAccessReview {
+        let mut path = self.resource.split('/').map(str::to_owned);
+        let mut review = SelfSubjectAccessReview::default();
+        let wanted = review.spec.resource_attributes.insert(Default::default());
+        wanted.namespace = self.namespace.clone();
+        wanted.group = Some(self.group.clone());
+        (wanted.resource, wanted.subresource) = (path.next(), path.next());
+        wanted.name = self.name.clone();
+        wanted.verb = Some(self.verb.clone());
+        review
+    }
+
+    /// Adds the right to the `rules` of a Role or ClusterRole, unless it is there.
+    pub(crate) fn grant_in(&self, rules: &mut Vec<Value>) {
+        let mut wanted = json!({"apiGroups": [self.group], "resources": [self.resource]});
+        if let Some(name) = &self.name {
+            wanted["resourceNames"] = json!([name]);
+        }
+        let same = |rule: &Value| {
+            ["apiGroups", "resources", "resourceNames"].iter().all(|key| rule[key] == wanted[key])
+        };
+        match rules.iter_mut().find(|rule| same(rule)).and_then(|it| it["verbs"].as_array_mut()) {
+            Some(verbs) if verbs.iter().any(|verb| *verb == *self.verb) => {}
+            Some(verbs) => verbs.push(self.verb.as_str().into()),
+            None => {
+                wanted["verbs"] = json!([self.verb]);
+                rules.push(wanted);
+            }
+        }
+    }
+}
+
+/// As in `update leases.coordination.k8s.io "confed-claim-default" in confed-system`.
+impl fmt::Display for Right {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.verb, self.resource)?;
+        if !self.group.is_empty() {
+            write!(f, ".{}", self.group)?;
+        }
+        if let Some(name) = &self.name {
+            write!(f, " {name:?}")?;
+        }
+        self.namespace.iter().try_for_each(|namespace| write!(f, " in {namespace}"))
+    }
+}

@@ -1,0 +1,122 @@
+//! The MemberClusters on the host, and their credentials Secrets.
+
+use std::time::Duration;
+
+use confed_api::{MemberCluster, conditions, conditions::Condition};
+use confed_client::{Cause, Cluster, Query};
+use confed_cluster_registry::reasons;
+use confed_model::{Kind, ObjectKey, marks};
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+
+use crate::error::{During, Error};
+
+/// Annotation on a joined MemberCluster: the cluster's ID, known before any operator has run.
+pub(crate) const CLUSTER_ID: &str = "confed.dev/cluster-id";
+
+/// The value of [`marks::INTERNAL`] on a Secret whose token the operator renews.
+pub(crate) const RENEWED: &str = "credentials";
+
+/// The value of [`marks::INTERNAL`] on a Secret with credentials that were only copied in.
+pub(crate) const KEPT: &str = "kept-credentials";
+
+fn kind() -> Kind {
+    Kind::new(marks::GROUP, "MemberCluster")
+}
+
+pub(crate) fn member_key(name: &str) -> ObjectKey {
+    ObjectKey::new(kind(), "", name)
+}
+
+pub(crate) fn made_by_join(secret: &Value) -> bool {
+    let mark = &secret["metadata"]["labels"][marks::INTERNAL];
+    mark == RENEWED || mark == KEPT
+}
+
+/// The cluster that `member` stands for, if that is known.
+pub(crate) fn cluster_id_of(member: &Value) -> Option<&str> {
+    let seen = member["status"]["clusterID"].as_str().filter(|id| !id.is_empty());
+    seen.or(member["metadata"]["annotations"][CLUSTER_ID].as_str())
+}
+
+/// One member, if it exists, and all the others.
+pub(crate) struct Roster {
+    pub(crate) own: Option<Value>,
+    others: Vec<Value>,
+}
+
+impl Roster {
+    pub(crate) async fn read(host: &Cluster, name: &str) -> Result<Self, Error> {
+        let mut others = Vec::new();
+        match host.list(&Query::new(kind()), |member| others.push(member)).await {
+            Err(error) if error.cause() == Cause::KindMissing => return Err(Error::NotInstalled),
+            listed => listed.during("list the members on the host")?,
+        };
+        let own = others.extract_if(.., |member| member["metadata"]["name"] == name).next();
+        Ok(Self { own, others })
+    }
+
+    /// The name of another member that is the cluster `id`.
+    pub(crate) fn twin(&self, id: &str) -> Option<&str> {
+        let twin = self.others.iter().find(|other| cluster_id_of(other) == Some(id))?;
+        twin["metadata"]["name"].as_str()
+    }
+
+    /// Whether another member's credentials are in the Secret `name`.
+    pub(crate) fn shares_secret(&self, name: &str) -> bool {
+        self.others.iter().any(|other| other["spec"]["credentials"]["secretName"] == name)
+    }
+}
+
+/// The names of all members.
+pub async fn member_names(host: &Cluster) -> Result<Vec<String>, Error> {
+    let all = Roster::read(host, "").await?.others;
+    Ok(all.iter().filter_map(|it| it["metadata"]["name"].as_str().map(str::to_owned)).collect())
+}
+
+pub(crate) fn decode(name: &str, member: Value) -> Result<MemberCluster, Error> {
+    serde_json::from_value(member)
+        .map_err(|error| Error::Unusable(format!("cannot read the member {name:?}: {error}")))
+}
+
+/// Reads the member `name` until it is `settled`, for at most `patience`. Returns the last read.
+pub(crate) async fn poll(
+    host: &Cluster,
+    name: &str,
+    patience: Duration,
+    settled: impl Fn(&MemberCluster) -> bool,
+) -> Result<MemberCluster, Error> {
+    let deadline = Instant::now() + patience;
+    loop {
+        let member = host.get(&member_key(name)).await.during("read the member on the host")?;
+        let member = decode(name, member.ok_or_else(|| Error::NoSuchMember(name.to_owned()))?)?;
+        if settled(&member) || Instant::now() >= deadline {
+            return Ok(member);
+        }
+        sleep(Duration::from_millis(200)).await;
+    }
+}
+
+/// The Ready condition of `member`, if it is about the present spec.
+pub(crate) fn readiness(member: &MemberCluster) -> Option<&Condition> {
+    let ready = conditions::find(&member.status.as_ref()?.conditions, conditions::READY)?;
+    (ready.observed_generation >= member.metadata.generation).then_some(ready)
+}
+
+/// Waits for at most `patience` until the operator finds the member `name` Ready.
+///
+/// Returns its Ready condition, true or not, or `None` if no operator has looked at it.
+pub async fn await_ready(
+    host: &Cluster,
+    name: &str,
+    patience: Duration,
+) -> Result<Option<Condition>, Error> {
+    // Other reasons may date from before the credentials changed, but no credentials lift a fence.
+    let settled = |it: &Condition| it.is_true() || is_fenced(it);
+    let member = poll(host, name, patience, |it| readiness(it).is_some_and(settled)).await?;
+    Ok(readiness(&member).cloned())
+}
+
+fn is_fenced(ready: &Condition) -> bool {
+    [reasons::CLAIMED_BY_ANOTHER_HOST, reasons::HOST_RESTORED].contains(&ready.reason.as_str())
+}

@@ -1,0 +1,84 @@
+//! The self-contained kubeconfig that the operator gets.
+
+use std::{env, fs};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use kube::Config;
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::{Value, json};
+
+use crate::Error;
+
+/// A `user` entry of a kubeconfig. It cannot be printed.
+pub(crate) struct User(Value);
+
+impl User {
+    pub(crate) fn with_token(token: &SecretString) -> Self {
+        Self(json!({"token": token.expose_secret()}))
+    }
+
+    /// The caller's own credentials, with the files that they name read in.
+    pub(crate) fn kept_from(config: &Config) -> Result<Self, Error> {
+        let mut auth = config.auth_info.clone();
+        if auth.exec.is_some() || auth.auth_provider.is_some() {
+            return Err(Error::Unusable(
+                "--keep-credentials needs a token or a client certificate, because the operator \
+                 runs no exec plugin or auth provider; leave it out to get a service account"
+                    .into(),
+            ));
+        }
+        let read = |path: String| {
+            fs::read(&path).map_err(|error| Error::Unusable(format!("cannot read {path}: {error}")))
+        };
+        if let Some(path) = auth.token_file.take().filter(|_| auth.token.is_none()) {
+            auth.token = Some(String::from_utf8_lossy(&read(path)?).trim().into());
+        }
+        let certificate = auth.client_certificate.take();
+        if let Some(path) = certificate.filter(|_| auth.client_certificate_data.is_none()) {
+            auth.client_certificate_data = Some(BASE64_STANDARD.encode(read(path)?));
+        }
+        if let Some(path) = auth.client_key.take().filter(|_| auth.client_key_data.is_none()) {
+            auth.client_key_data = Some(BASE64_STANDARD.encode(read(path)?).into());
+        }
+        Ok(Self(json!(auth)))
+    }
+}
+
+/// A kubeconfig for `user` and the cluster of `config`, at `server` if that is given.
+pub(crate) fn kubeconfig(config: &Config, server: Option<&str>, user: &User) -> SecretString {
+    let own = config.cluster_url.to_string();
+    let mut cluster = json!({"server": server.unwrap_or(&own).trim_end_matches('/')});
+    if config.accept_invalid_certs {
+        cluster["insecure-skip-tls-verify"] = true.into();
+    } else if let Some(roots) = &config.root_cert {
+        let bundle: String = roots.iter().map(|der| pem(der)).collect();
+        cluster["certificate-authority-data"] = BASE64_STANDARD.encode(bundle).into();
+    }
+    if let Some(name) = &config.tls_server_name {
+        cluster["tls-server-name"] = name.as_str().into();
+    }
+    // A proxy is the way to one address, and one from the environment is the caller's alone.
+    let proxy = config.proxy_url.as_ref().filter(|it| server.is_none() && !is_ambient(it));
+    if let Some(proxy) = proxy {
+        cluster["proxy-url"] = proxy.to_string().trim_end_matches('/').into();
+    }
+    let document = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "member",
+        "contexts": [{"name": "member", "context": {"cluster": "member", "user": "confed"}}],
+        "clusters": [{"name": "member", "cluster": cluster}],
+        "users": [{"name": "confed", "user": user.0}],
+    });
+    format!("{document:#}\n").into()
+}
+
+fn is_ambient(proxy: &http::Uri) -> bool {
+    let mut ambient = ["HTTPS_PROXY", "https_proxy"].into_iter().flat_map(env::var);
+    ambient.any(|url| url.parse::<http::Uri>().is_ok_and(|it| it.authority() == proxy.authority()))
+}
+
+fn pem(der: &[u8]) -> String {
+    let lines: String = der.chunks(48).map(|line| BASE64_STANDARD.encode(line) + "\n").collect();
+    format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
+}

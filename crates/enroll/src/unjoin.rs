@@ -1,0 +1,168 @@
+//! Ending a membership. Copies are never touched.
+
+use confed_client::{Cause, Cluster};
+use confed_cluster_registry::{connect, release_claim, remove_flow_control};
+use confed_model::{Kind, ObjectKey, marks};
+use serde_json::Value;
+use tokio::time::timeout;
+
+use crate::{
+    account::Account,
+    error::{During, Error},
+    objects,
+    rights::Access,
+    roster::{self, RENEWED, Roster},
+    verify::{self, PATIENCE},
+};
+
+/// Which member to unjoin.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct UnjoinOptions {
+    /// The member's name.
+    pub name: String,
+    /// The operator's namespace on the host.
+    pub namespace: String,
+    /// The installation's name.
+    pub federation: String,
+    /// The caller's own way into the member. Without it, the stored credentials are used.
+    pub member: Option<kube::Config>,
+}
+
+impl UnjoinOptions {
+    /// Unjoins `name` with its stored credentials.
+    pub fn new(name: &str, namespace: &str, federation: &str) -> Self {
+        let (name, namespace) = (name.to_owned(), namespace.to_owned());
+        Self { name, namespace, federation: federation.to_owned(), member: None }
+    }
+}
+
+/// What [`unjoin`] did besides deleting the MemberCluster.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Unjoined {
+    /// What was left on purpose or is harmless, a sentence each.
+    pub notes: Vec<String>,
+    /// Why confed's access to the member may still be there, and how to remove it.
+    pub unfinished: Option<String>,
+}
+
+/// Deletes the MemberCluster, the Secret that join made, and confed's access to the member.
+///
+/// A member that does not answer delays it by some seconds, and is unjoined all the same.
+pub async fn unjoin(host: &Cluster, options: &UnjoinOptions) -> Result<Unjoined, Error> {
+    let name = &options.name;
+    let roster = Roster::read(host, name).await?;
+    let record = roster.own.as_ref().ok_or_else(|| Error::NoSuchMember(name.clone()))?;
+    let secret_name = record["spec"]["credentials"]["secretName"].as_str().unwrap_or(name);
+    let secret_key = ObjectKey::new(Kind::secret(), &options.namespace, secret_name);
+    let secret = host.get(&secret_key).await.during(format!("read {secret_key} on the host"))?;
+    let reached = reach(host, record, options).await;
+    if let (Ok((_, id)), Some(known)) = (&reached, roster::cluster_id_of(record))
+        && id != known
+        && options.member.is_some()
+    {
+        return Err(Error::WrongCluster("the kubeconfig that was given".into()));
+    }
+
+    // This goes first: as long as it exists, the operator would claim the member again.
+    delete_latest(host, &roster::member_key(name), |_| true).await?;
+    let mut unjoined = Unjoined::default();
+    let has_account = secret.is_some_and(|it| it["metadata"]["labels"][marks::INTERNAL] == RENEWED);
+    let cleaned = match reached {
+        Err(error) => Err(error),
+        Ok((member, id)) => match roster.twin(&id) {
+            Some(twin) => Ok(Some(format!("the cluster is still the member {twin:?}"))),
+            None => {
+                let cleaning = clean(host, &member, record, options, has_account);
+                let late = |_| Err(Error::Unusable("the member stopped answering".into()));
+                timeout(PATIENCE * 2, cleaning).await.unwrap_or_else(late)
+            }
+        },
+    };
+    match cleaned {
+        Ok(note) => unjoined.notes.extend(note),
+        Err(error) => {
+            let remedy = removal_commands(&options.federation);
+            unjoined.unfinished = Some(format!("{error}. To finish, run in the member:\n{remedy}"));
+        }
+    }
+    if !roster.shares_secret(secret_name) {
+        delete_latest(host, &secret_key, roster::made_by_join).await?;
+    }
+    Ok(unjoined)
+}
+
+async fn reach(
+    host: &Cluster,
+    record: &Value,
+    options: &UnjoinOptions,
+) -> Result<(Cluster, String), Error> {
+    let member = match options.member.clone() {
+        Some(config) => Cluster::from_config(config).during("use the member's kubeconfig")?,
+        None => {
+            let record = roster::decode(&options.name, record.clone())?;
+            connect(host, &options.namespace, &record).await?
+        }
+    };
+    let id = verify::identify(&member).await?;
+    Ok((member, id))
+}
+
+/// Removes the claim, the flow control and the account. Returns a note on what stays.
+async fn clean(
+    host: &Cluster,
+    member: &Cluster,
+    record: &Value,
+    options: &UnjoinOptions,
+    has_account: bool,
+) -> Result<Option<String>, Error> {
+    let federation = &options.federation;
+    if !release_claim(host, federation, member).await? {
+        return Ok(Some("another host holds the member, so its service account stays".into()));
+    }
+    // Lacking the right to remove flow control is no reason to leave the account behind.
+    let flow_control = match record["spec"]["flowControl"].as_bool() {
+        Some(true) => remove_flow_control(member, federation).await,
+        _ => Ok(()),
+    };
+    let account = Account::new(member, Access::new(federation, &[]).account());
+    let mut note = None;
+    if has_account && options.member.is_none() {
+        account.remove_itself().await?;
+        note = Some("the member's garbage collector removes the unused role and bindings".into());
+    } else if let Err(error) = account.remove().await {
+        // Credentials from elsewhere may not be allowed to look for an account that join never made.
+        if has_account || error.cause() != Some(Cause::Forbidden) {
+            return Err(error);
+        }
+    }
+    Ok(flow_control.map(|()| note)?)
+}
+
+/// Deletes `key` on the host if it is `ours`, also while the operator is writing to it.
+async fn delete_latest(
+    host: &Cluster,
+    key: &ObjectKey,
+    ours: impl Fn(&Value) -> bool,
+) -> Result<(), Error> {
+    let step = || format!("delete {key} on the host");
+    let mut retries = 0..5;
+    while let Some(object) = host.get(key).await.during(step())?.filter(&ours) {
+        match objects::delete(host, key, &object).await {
+            Err(error) if error.cause() == Cause::Conflict && retries.next().is_some() => {}
+            done => return done.during(step()),
+        }
+    }
+    Ok(())
+}
+
+fn removal_commands(federation: &str) -> String {
+    let delete = "  kubectl delete --ignore-not-found";
+    format!(
+        "{delete} -n confed-system serviceaccount,role,rolebinding confed-{federation}\n\
+         {delete} -n confed-system lease confed-claim-{federation}\n\
+         {delete} clusterrole,clusterrolebinding,flowschema,prioritylevelconfiguration \
+         confed-{federation}"
+    )
+}

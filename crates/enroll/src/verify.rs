@@ -1,0 +1,60 @@
+//! Finding out which cluster some credentials lead to.
+
+use std::time::Duration;
+
+use confed_client::{Cause, Cluster};
+use confed_cluster_registry::cluster_id;
+use secrecy::{ExposeSecret, SecretString};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::error::{During, Error};
+
+/// How long a member may take to answer before it counts as dead.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
+
+/// How long a new account or binding may take to reach all of a member's API servers.
+const SETTLING: Duration = Duration::from_secs(5);
+
+const CAUSES: [Cause; 6] =
+    [Cause::Dns, Cause::Connect, Cause::Tls, Cause::Timeout, Cause::Unauthorized, Cause::Forbidden];
+
+/// The ID of `member`, unless it takes too long to tell.
+async fn id_in_time(member: &Cluster) -> Result<String, confed_client::Error> {
+    let late = |_| confed_client::Error::new(Cause::Timeout, format!("no answer in {PATIENCE:?}"));
+    timeout(PATIENCE, cluster_id(member)).await.map_err(late)?.map_err(|fault| {
+        let cause = CAUSES.into_iter().find(|cause| fault.is(*cause));
+        confed_client::Error::new(cause.unwrap_or(Cause::Server), fault.message)
+    })
+}
+
+/// The ID of `member`.
+pub(crate) async fn identify(member: &Cluster) -> Result<String, Error> {
+    id_in_time(member).await.during(format!("reach the member at {}", member.server()))
+}
+
+/// Connects as the operator will, and checks that `kubeconfig` leads to the cluster `id`.
+pub(crate) async fn leads_to(
+    id: &str,
+    kubeconfig: &SecretString,
+    what: &str,
+) -> Result<Cluster, Error> {
+    let member = Cluster::from_member_kubeconfig(kubeconfig.expose_secret().as_bytes()).await;
+    let member = member.during(format!("use {what}"))?;
+    let settled = Instant::now() + SETTLING;
+    loop {
+        match id_in_time(&member).await {
+            Ok(found) if found == id => return Ok(member),
+            Ok(_) => return Err(Error::WrongCluster(what.to_owned())),
+            Err(error) if ![Cause::Unauthorized, Cause::Forbidden].contains(&error.cause()) => {
+                return Err(error).during(format!("reach {what}"));
+            }
+            Err(error) if Instant::now() >= settled => {
+                return Err(Error::Unusable(format!(
+                    "{what} refuses the operator's credentials ({error}); if that is a proxy \
+                     which takes no service-account tokens, use --server or --keep-credentials"
+                )));
+            }
+            Err(_) => sleep(Duration::from_millis(250)).await,
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! The process's own requests to the host. Each has a deadline well inside a leader's mandate.
+
+use std::time::Duration;
+
+use confed_client::{Cause, Cluster};
+use confed_model::{Action, ObjectKey, Operation};
+use serde_json::Value;
+
+const DEADLINE: Duration = Duration::from_secs(5);
+
+/// A request to the host that failed.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum HostError {
+    #[error(transparent)]
+    Request(#[from] confed_client::Error),
+    #[error("the host did not answer within {DEADLINE:?}")]
+    Timeout,
+    #[error("the namespace {0} is missing; create it, because the operator cannot: {1}")]
+    NoNamespace(String, Box<HostError>),
+}
+
+impl HostError {
+    pub(crate) fn cause(&self) -> Option<Cause> {
+        match self {
+            Self::Request(error) => Some(error.cause()),
+            Self::Timeout | Self::NoNamespace(..) => None,
+        }
+    }
+
+    /// Whether someone else wrote first.
+    pub(crate) fn is_race(&self) -> bool {
+        matches!(self.cause(), Some(Cause::Conflict | Cause::AlreadyExists))
+    }
+}
+
+pub(crate) async fn in_time<T>(
+    request: impl Future<Output = Result<T, confed_client::Error>>,
+) -> Result<T, HostError> {
+    Ok(tokio::time::timeout(DEADLINE, request).await.map_err(|_| HostError::Timeout)??)
+}
+
+pub(crate) async fn get(host: &Cluster, key: &ObjectKey) -> Result<Option<Value>, HostError> {
+    in_time(host.get(key)).await
+}
+
+/// Replaces the version of `object` that it names, or creates it if it names none.
+pub(crate) async fn save(
+    host: &Cluster,
+    key: &ObjectKey,
+    object: &Value,
+) -> Result<Value, HostError> {
+    let body = object.to_string().into();
+    let exists = object["metadata"]["resourceVersion"].is_string();
+    let action = if exists { Action::Replace(body) } else { Action::Create(body) };
+    in_time(host.execute(&Operation::new(key.clone(), action))).await
+}

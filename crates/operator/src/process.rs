@@ -1,0 +1,135 @@
+//! The life of the process: read the settings, stand by, lead, and stop cleanly.
+
+use std::time::Duration;
+
+use confed_client::Cluster;
+use confed_federated_updater::Gate;
+use tokio::{
+    net::TcpListener,
+    signal::unix::{Signal, SignalKind, signal},
+    time::timeout,
+};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tracing::Level;
+
+use crate::{
+    Error, Options,
+    election::Elector,
+    endpoints, logging,
+    metrics::Metrics,
+    settings::{Controls, LiveSettings, LogFormat, Process},
+    status::{Phase, Status},
+    term::Term,
+};
+
+/// A member that hangs must not hold up the handover. Whatever is cut off, the next leader repairs.
+const DRAIN_LIMIT: Duration = Duration::from_secs(5);
+
+/// How long the last writes to the host may take.
+const FAREWELL_LIMIT: Duration = Duration::from_secs(3);
+
+pub(crate) async fn run(options: Options) -> Result<(), Error> {
+    // The log's format is a setting. Until it is known, only trouble is logged.
+    let early_log =
+        tracing::subscriber::set_default(logging::subscriber(LogFormat::Text, Level::WARN).0);
+    let stop = CancellationToken::new();
+    let _signals = spawn(cancel_on_signal(
+        signal(SignalKind::terminate()).map_err(Error::Runtime)?,
+        signal(SignalKind::interrupt()).map_err(Error::Runtime)?,
+        stop.clone(),
+    ));
+    let cannot_listen = |source| Error::Listen { address: options.listen, source };
+    let listener = TcpListener::bind(options.listen).await.map_err(cannot_listen)?;
+    let address = listener.local_addr().map_err(cannot_listen)?;
+    let (status, metrics) = (Status::new(), Metrics::new().map_err(Error::Metrics)?);
+    let _endpoints = spawn(endpoints::serve(listener, status.clone(), metrics.clone()));
+
+    let host = Cluster::from_config(options.host.clone()).map_err(Error::Host)?;
+    let process = Process::current();
+    let identity = format!("{}_{:08x}", process.host, fastrand::u32(..));
+    let loading = LiveSettings::load(host.clone(), &options.namespace, process, metrics, &status);
+    let Some(mut live) = stop.run_until_cancelled(loading).await else { return Ok(()) };
+    let settings = live.active().clone();
+    let (subscriber, log_level) = logging::subscriber(settings.log_format, settings.log_level);
+    tracing::subscriber::set_global_default(subscriber).map_err(Error::Logging)?;
+    drop(early_log);
+    tracing::info!(
+        version = env!("CARGO_PKG_VERSION"),
+        identity,
+        federation = options.installation.federation,
+        namespace = options.namespace,
+        listen = %address,
+        "started",
+    );
+
+    let controls = Controls::new(&settings, log_level);
+    let mut elector =
+        Elector::new(host, &options.namespace, identity, options.installation.clone());
+    let follow_settings = async {
+        stop.run_until_cancelled(live.follow(&controls)).await;
+        stop.cancel();
+    };
+    let take_part = async {
+        let threads = settings.worker_threads as usize;
+        let result = campaign(&mut elector, &options, threads, &controls, &status, &stop).await;
+        stop.cancel();
+        result
+    };
+    let ((), result) = tokio::join!(follow_settings, take_part);
+
+    status.enter(Phase::Stopping);
+    match timeout(FAREWELL_LIMIT, async { tokio::join!(elector.release(), live.leave()) }).await {
+        Ok((Ok(()), Ok(()))) => tracing::info!("stopped"),
+        Ok((Err(error), _)) => tracing::warn!(%error, "stopped without releasing the Lease"),
+        Ok((_, Err(error))) => tracing::warn!(%error, "stopped without recording a clean stop"),
+        Err(_) => tracing::warn!("stopped without an answer from the host"),
+    }
+    result
+}
+
+/// Stands by and leads in turns, until `stop`. No term outlives this call.
+async fn campaign(
+    elector: &mut Elector,
+    options: &Options,
+    threads: usize,
+    controls: &Controls,
+    status: &Status,
+    stop: &CancellationToken,
+) -> Result<(), Error> {
+    while let Some(until) = stop.run_until_cancelled(elector.acquire(status)).await {
+        tracing::info!("became the leader");
+        let gate = Gate::closed();
+        gate.open_until(until);
+        let mut term =
+            Term::begin(options, threads, controls.tuning(), gate.clone(), status.clone())?;
+        controls.set_leading(true);
+        let drained = async {
+            stop.cancelled().await;
+            status.enter(Phase::Stopping);
+            if timeout(DRAIN_LIMIT, term.drain()).await.is_err() {
+                tracing::warn!("gave up on the requests that are still in flight");
+            }
+        };
+        tokio::select! {
+            reason = elector.hold(&gate, until) => {
+                tracing::warn!(%reason, "no longer the leader");
+                status.enter(Phase::Starting);
+            }
+            () = drained => {}
+        }
+        controls.set_leading(false);
+    }
+    Ok(())
+}
+
+async fn cancel_on_signal(mut terminate: Signal, mut interrupt: Signal, stop: CancellationToken) {
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    stop.cancel();
+}
+
+fn spawn(task: impl Future<Output = ()> + Send + 'static) -> AbortOnDropHandle<()> {
+    AbortOnDropHandle::new(tokio::spawn(task))
+}

@@ -1,0 +1,243 @@
+//! Reading the settings ConfigMap and the file in it.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::Value;
+
+use super::values::{Settings, version_of};
+
+const FILE: &str = "settings.yaml";
+const MAX_BYTES: usize = 64 << 10;
+
+/// Problems are reported together, up to this many.
+const MAX_PROBLEMS: usize = 5;
+
+/// What the administrator asks for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Assigned {
+    /// There is no ConfigMap.
+    Missing,
+    Valid(Settings),
+    Invalid {
+        version: String,
+        error: String,
+    },
+}
+
+impl Assigned {
+    pub(super) fn of(config_map: Option<&Value>) -> Self {
+        let Some(config_map) = config_map else { return Self::Missing };
+        let (data, binary) = (&config_map["data"], &config_map["binaryData"]);
+        let mut keys = [data, binary].into_iter().filter_map(Value::as_object).flatten();
+        let settings = match keys.find(|(key, _)| *key != FILE) {
+            Some((key, _)) => {
+                Err(format!("unknown key {} in the ConfigMap; its one key is {FILE}", quote(key)))
+            }
+            // kubectl stores a file that is not UTF-8 as binary data.
+            None => match binary[FILE].as_str() {
+                Some(encoded) => parse(&BASE64_STANDARD.decode(encoded).unwrap_or_default()),
+                None => parse(data[FILE].as_str().unwrap_or_default().as_bytes()),
+            },
+        };
+        settings.map(Self::Valid).unwrap_or_else(|error| Self::Invalid {
+            version: version_of(format!("{data}{binary}").as_bytes()),
+            error,
+        })
+    }
+}
+
+/// Checks a settings file as the operator would.
+///
+/// Returns the version that it would get and what it changes from the defaults, or else why it
+/// would be refused.
+pub fn check_settings(file: &[u8]) -> Result<(String, String), String> {
+    parse(file).map(|settings| (settings.version(), settings.canonical()))
+}
+
+pub(super) fn parse(file: &[u8]) -> Result<Settings, String> {
+    if file.len() > MAX_BYTES {
+        return Err(format!("the file has {} bytes, and the limit is {MAX_BYTES}", file.len()));
+    }
+    let options = serde_saphyr::options! {
+        with_snippet: false,
+        strict_booleans: true,
+        leading_zero_numbers_as_strings: true,
+        budget: serde_saphyr::budget! { max_nodes: 1000, max_depth: 8 },
+    };
+    let mut documents: Vec<Value> =
+        serde_saphyr::from_multiple_with_options(&decode(file), options).map_err(|error| {
+            let error = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+            format!("not valid YAML: {error:.200}")
+        })?;
+    documents.retain(|document| !document.is_null());
+    let mut reader = Reader::default();
+    match documents.as_slice() {
+        [] => {}
+        [document] => reader.section("", document),
+        _ => return Err("the file has several YAML documents; join them into one".into()),
+    }
+    reader.problems.truncate(MAX_PROBLEMS);
+    if reader.problems.is_empty() { Ok(reader.settings) } else { Err(reader.problems.join("; ")) }
+}
+
+/// Every valid name and value is ASCII, so a byte that is lost here was in a comment or is refused.
+fn decode(file: &[u8]) -> String {
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16_lossy(&units)
+    };
+    match file {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
+    }
+}
+
+#[derive(Default)]
+struct Reader {
+    settings: Settings,
+    problems: Vec<String>,
+}
+
+impl Reader {
+    /// Reads the mapping whose settings have paths that start with `prefix`.
+    fn section(&mut self, prefix: &str, value: &Value) {
+        let Some(entries) = value.as_object() else {
+            let place = prefix.strip_suffix('.').unwrap_or("the file");
+            let found = describe(value);
+            return self
+                .problems
+                .push(format!("{place} must hold `name: value` lines, not {found}"));
+        };
+        let known = names_under(prefix);
+        for (name, value) in entries {
+            let path = format!("{prefix}{name}");
+            if !known.contains(&name.as_str()) {
+                let (path, known) = (quote(&path), known.join(", "));
+                self.problems.push(format!("unknown key {path} (known here: {known})"));
+            } else if !value.is_null() {
+                self.entry(&path, value);
+            }
+        }
+    }
+
+    fn entry(&mut self, path: &str, value: &Value) {
+        let field = self.settings.fields().into_iter().find(|(name, _)| *name == path);
+        let Some((_, mut field)) = field else { return self.section(&format!("{path}."), value) };
+        let text = match value {
+            Value::String(text) => text.trim().to_owned(),
+            // Tools that pass through floating point write 50 as 50.0.
+            Value::Number(number) => number.as_f64().unwrap_or(f64::NAN).to_string(),
+            _ => String::new(),
+        };
+        if field.set(&text).is_none() {
+            let (expected, found) = (field.expected(), describe(value));
+            self.problems.push(format!("{path} must be {expected}, not {found}"));
+        }
+    }
+}
+
+fn names_under(prefix: &str) -> Vec<&'static str> {
+    let paths = Settings::default().fields().map(|(path, _)| path);
+    let mut names: Vec<_> =
+        paths.iter().filter_map(|path| path.strip_prefix(prefix)?.split('.').next()).collect();
+    names.dedup();
+    names
+}
+
+fn describe(value: &Value) -> String {
+    match value {
+        Value::String(text) => quote(text),
+        Value::Array(_) => "a list".into(),
+        Value::Object(_) => "a mapping".into(),
+        scalar => scalar.to_string(),
+    }
+}
+
+fn quote(text: &str) -> String {
+    format!("{:?}", format!("{text:.60}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use serde_json::json;
+
+    use super::*;
+
+    const PLAIN: &str = "limits:\n  qps: 50\nresync: 90s\nlogLevel: debug\n";
+
+    #[test]
+    fn a_file_means_the_same_however_it_was_saved() {
+        let expected = parse(PLAIN.as_bytes()).unwrap();
+        assert_eq!(expected.tuning.limits.qps, 50);
+        assert_eq!(expected.tuning.resync, Duration::from_secs(90));
+        let utf16 = format!("\u{feff}{PLAIN}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let files: [Vec<u8>; _] = [
+            format!("\u{feff}{}", PLAIN.replace('\n', "\r\n")).into(),
+            format!("# tuned\n---\n{PLAIN}maxConcurrency: 512 # as is\n---\n").into(),
+            "logLevel: DEBUG\nresync: '1m30s'\nlimits: {qps: \"50\", burst: }".into(),
+            r#"{"limits": {"qps": 50.0}, "resync": "90s", "logLevel": "debug"}"#.into(),
+            [b"# caf\xe9\n", PLAIN.as_bytes()].concat(),
+            utf16,
+        ];
+        for file in files {
+            assert_eq!(parse(&file).as_ref(), Ok(&expected), "{}", file.escape_ascii());
+        }
+    }
+
+    #[test]
+    fn every_setting_survives_its_checkpoint() {
+        let file = "limits:\n  qps: 1\n  burst: 2\n  concurrency: 3\nmaxConcurrency: 4\n\
+            operationTimeout: 1500ms\nresync: 2h\npollInterval: 7s\nprobeInterval: 8s\n\
+            logLevel: warn\nlogFormat: json\nworkerThreads: 9\ntrialPeriod: 11m\n";
+        assert_eq!(parse(file.as_bytes()).unwrap().canonical(), file);
+    }
+
+    #[test]
+    fn the_reference_in_the_manual_shows_every_default() {
+        let manual = include_str!("../../../../docs/operations.md");
+        let file = manual.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
+        assert_eq!(parse(file.as_bytes()), Ok(Settings::default()));
+        for (path, _) in Settings::default().fields() {
+            assert!(file.contains(&format!("{}: ", path.rsplit('.').next().unwrap())), "{path}");
+        }
+    }
+
+    #[test]
+    fn a_refusal_names_the_cause() {
+        let bomb = (1..9).fold("a0: &a0 [x, x]\n".to_owned(), |text, n| {
+            text + &format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9))
+        });
+        for (file, cause) in [
+            ("resinc: 1m", "unknown key \"resinc\" (known here: limits, maxConcurrency,"),
+            (
+                "limits: {qsp: 1}",
+                "unknown key \"limits.qsp\" (known here: qps, burst, concurrency)",
+            ),
+            ("limits: {qps: 0}", "limits.qps must be a whole number from 1 to 1000000, not 0"),
+            ("limits: {qps: 1.5}", "not 1.5"),
+            ("limits: 5", "limits must hold `name: value` lines, not 5"),
+            ("resync: 30", "resync must be a duration with a unit"),
+            ("logLevel: off", "not \"off\""),
+            ("resync: 1m\nresync: 2m", "line 2"),
+            ("resync: 1m\n---\nlogLevel: info", "several YAML documents"),
+            ("- resync", "not a list"),
+            ("limits: [", "not valid YAML"),
+            (&"#".repeat(70_000), "the limit is 65536"),
+            (&bomb, "not valid YAML"),
+        ] {
+            let error = parse(file.as_bytes()).unwrap_err();
+            assert!(error.contains(cause), "{file:.40}: {error}");
+        }
+    }
+
+    #[test]
+    fn an_empty_config_map_is_the_defaults_and_a_misnamed_file_is_not() {
+        for empty in [json!({}), json!({"data": {FILE: "# nothing\n"}})] {
+            assert_eq!(Assigned::of(Some(&empty)), Assigned::Valid(Settings::default()));
+        }
+        let misnamed = Assigned::of(Some(&json!({"data": {"settings.yml": PLAIN}})));
+        assert!(matches!(misnamed, Assigned::Invalid { error, .. } if error.contains("s.yml")));
+    }
+}

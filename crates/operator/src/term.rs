@@ -1,0 +1,120 @@
+//! One term as leader: a reconciler, with its own threads, connection and metrics.
+//!
+//! The election runs elsewhere, so no amount of work here can delay a renewal.
+
+use std::time::Duration;
+
+use confed_client::{Cause, Cluster};
+use confed_federated_updater::Gate;
+use confed_model::{Kind, Tuning, marks};
+use prometheus::Registry;
+use tokio::{
+    runtime::{self, Runtime},
+    sync::watch,
+    task::JoinHandle,
+    time::sleep,
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Error, Options, host,
+    status::{Phase, Status},
+};
+
+const TICK: Duration = Duration::from_millis(250);
+
+/// Dropping it closes the gate, ends every task and withdraws the term's metrics.
+pub(crate) struct Term {
+    workers: Option<Runtime>,
+    work: JoinHandle<()>,
+    stop: CancellationToken,
+    gate: Gate,
+    status: Status,
+}
+
+impl Term {
+    pub(crate) fn begin(
+        options: &Options,
+        threads: usize,
+        tuning: watch::Receiver<Tuning>,
+        gate: Gate,
+        status: Status,
+    ) -> Result<Self, Error> {
+        let host = Cluster::from_config(options.host.clone()).map_err(Error::Host)?;
+        let workers = runtime::Builder::new_multi_thread()
+            .worker_threads(threads)
+            .thread_name("confed-worker")
+            .enable_all()
+            .build()
+            .map_err(Error::Runtime)?;
+        let reconciler = tuning;
+        let (registry, stop) = (Registry::new(), CancellationToken::new());
+        status.enter(Phase::Loading);
+        status.begin_term(registry.clone());
+        workers.spawn(heartbeat(status.clone()));
+        let work = workers.spawn(work(host, reconciler, registry, status.clone(), stop.clone()));
+        Ok(Self { workers: Some(workers), work, stop, gate, status })
+    }
+
+    /// Starts nothing new, and waits for what is in flight.
+    pub(crate) async fn drain(&mut self) {
+        self.stop.cancel();
+        if let Err(error) = (&mut self.work).await {
+            tracing::error!(%error, "the reconciler failed");
+        }
+    }
+}
+
+impl Drop for Term {
+    fn drop(&mut self) {
+        self.gate.close();
+        self.stop.cancel();
+        self.work.abort();
+        self.status.end_term();
+        if let Some(workers) = self.workers.take() {
+            workers.shutdown_background();
+        }
+    }
+}
+
+async fn work(
+    host: Cluster,
+    _options: watch::Receiver<Tuning>,
+    _registry: Registry,
+    status: Status,
+    stop: CancellationToken,
+) {
+    if stop.run_until_cancelled(await_crds(&host, &status)).await.is_none() {
+        return;
+    }
+    status.enter(Phase::Loading);
+    while stop.run_until_cancelled(sleep(TICK / 5)).await.is_some() {
+        if true {
+            status.enter(Phase::Leading);
+            stop.cancelled().await;
+        }
+    }
+}
+
+async fn await_crds(host: &Cluster, status: &Status) {
+    for name in ["MemberCluster", "Propagation", "ClusterPropagation"] {
+        let kind = Kind::new(marks::GROUP, name);
+        while let Err(error) = host::in_time(host.resource(&kind, None)).await {
+            status.enter(Phase::Blocked(match error.cause() {
+                Some(Cause::KindMissing) => format!(
+                    "the host has no CRD for {kind}; waiting for it. Install the Helm chart, or \
+                     run `kubectl apply --server-side -f config/crd`"
+                ),
+                _ => format!("cannot look up {kind} on the host: {error}"),
+            }));
+            sleep(TICK * 4).await;
+        }
+    }
+}
+
+async fn heartbeat(status: Status) {
+    loop {
+        sleep(Duration::from_secs(5)).await;
+        status.beat();
+    }
+}
