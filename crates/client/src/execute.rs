@@ -8,7 +8,7 @@ use http::{HeaderValue, Method, Request, header::CONTENT_TYPE};
 use serde_json::{Value, json};
 
 use crate::{
-    Cause, Cluster, Error,
+    Cause, Cluster, Error, UNREADABLE,
     refusal::About,
     resource::check_name,
     transport::{Permit, REQUEST_TIMEOUT},
@@ -94,7 +94,14 @@ impl Cluster {
         }
         let about = About { kind: Some(key.kind()), may_create: is_post || is_apply };
         let reply = self.transport().request(&path, request, options.timeout, about).await;
-        reply.inspect_err(|error| self.discovery().note(key.kind(), error))?.object().await
+        let reply = reply.inspect_err(|error| self.discovery().note(key.kind(), error))?;
+        let object = reply.object().await?;
+        if matches!(action, Action::Read) && object.get(UNREADABLE).is_some() {
+            let fault =
+                "cannot be parsed: it nests more than 128 levels deep, or has a huge number";
+            return Err(Error::new(Cause::Invalid, format!("{key} {fault}")));
+        }
+        Ok(object)
     }
 }
 

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::{
     Error,
-    transport::{append, parse_object},
+    json::{append, parse_object},
 };
 
 /// Finds where items start and end. Whether they are valid JSON is left to the parser.

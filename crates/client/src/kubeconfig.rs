@@ -137,9 +137,6 @@ pub(crate) fn unusable_credentials(error: &(dyn StdError + 'static)) -> Error {
                     out.status
                 )
             }
-            Some(AuthError::ReadTokenFile(error, path)) => {
-                format!("has a tokenFile, {}, that cannot be read: {error}", path.display())
-            }
             Some(AuthError::InvalidBearerToken(_) | AuthError::InvalidBasicAuth(_)) => {
                 "has a token or password with characters that HTTP does not allow".to_owned()
             }

@@ -47,6 +47,8 @@ mod metrics;
 mod overall;
 mod rate;
 mod slots;
+#[cfg(test)]
+mod tests;
 mod updater;
 
 /// Why an operation failed. At a closed gate its cause is

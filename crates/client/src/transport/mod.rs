@@ -4,12 +4,13 @@ mod bridge;
 mod dial;
 mod pool;
 mod reply;
+mod token_file;
 
 use std::{sync::Arc, time::Duration};
 
 use http::{
-    HeaderValue, Request, Response, Uri,
-    header::{RETRY_AFTER, USER_AGENT},
+    HeaderValue, Request, Response, StatusCode, Uri,
+    header::{AUTHORIZATION, RETRY_AFTER, USER_AGENT},
     uri::PathAndQuery,
 };
 use kube::{
@@ -21,8 +22,8 @@ use serde_json::Value;
 use tokio::time::{Instant, timeout};
 use tower::{BoxError, Layer, ServiceExt, service_fn, util::BoxCloneSyncService};
 
-pub(crate) use self::reply::{Reply, append, parse_object};
-use self::{dial::Dialer, pool::Pool};
+pub(crate) use self::reply::Reply;
+use self::{dial::Dialer, pool::Pool, token_file::TokenFile};
 use crate::{
     Cause, Error,
     kubeconfig::{invalid, unusable_credentials},
@@ -44,6 +45,7 @@ pub(crate) struct Transport {
     server: Uri,
     pool: Arc<Pool>,
     stack: Stack,
+    token_file: Option<TokenFile>,
 }
 
 impl Transport {
@@ -61,6 +63,9 @@ impl Transport {
             return Err(invalid("has a token with characters that HTTP does not allow"));
         }
         config.auth_info.token = token.filter(|token| !token.is_empty()).map(Into::into);
+        let token_file = config.auth_info.token_file.take().filter(|path| !path.is_empty());
+        let token_file = token_file.filter(|_| config.auth_info.token.is_none());
+        let token_file = token_file.map(TokenFile::open).transpose()?;
         let auth = config.auth_layer().map_err(|error| unusable_credentials(&error))?;
         let headers = config.extra_headers_layer();
         let headers =
@@ -77,7 +82,7 @@ impl Transport {
         if let Some(auth) = auth {
             stack = Stack::new(auth.layer(stack));
         }
-        Ok(Self { server, pool, stack })
+        Ok(Self { server, pool, stack, token_file })
     }
 
     pub(crate) fn server(&self) -> &Uri {
@@ -123,11 +128,17 @@ impl Transport {
             Error::new(Cause::Invalid, "a name or selector is too long for a request")
         })?;
         request.headers_mut().insert(USER_AGENT, AGENT);
+        if let Some(file) = &self.token_file {
+            request.headers_mut().insert(AUTHORIZATION, file.header());
+        }
         let Ok(sent) = timeout(within, self.stack.clone().oneshot(request)).await else {
             let message = format!("no answer from {} in {within:?}", self.server);
             return Err(Error::new(Cause::Timeout, message));
         };
         let mut response = sent.map_err(|error| Error::transport("the request failed", &*error))?;
+        if let (StatusCode::UNAUTHORIZED, Some(file)) = (response.status(), &self.token_file) {
+            file.reread();
+        }
         response.body_mut().set_deadline(deadline);
         Ok(response)
     }

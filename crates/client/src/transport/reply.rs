@@ -12,10 +12,10 @@ use serde_json::Value;
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::pool::Lease;
-use crate::{Cause, Error};
-
-/// The most bytes that one object may take as JSON. etcd stores far less.
-const LARGEST_OBJECT: usize = 32 << 20;
+use crate::{
+    Cause, Error,
+    json::{append, parse_object},
+};
 
 /// A body that holds its connection, and fails if it has to wait past its deadline.
 pub(crate) struct Reply {
@@ -59,21 +59,6 @@ impl Reply {
         }
         parse_object(&whole)
     }
-}
-
-/// Adds to the text of one object, unless that makes it implausibly large.
-pub(crate) fn append(text: &mut Vec<u8>, more: &[u8]) -> Result<(), Error> {
-    if text.len() + more.len() > LARGEST_OBJECT {
-        return Err(Error::new(Cause::Server, "the server sent an object of more than 32 MiB"));
-    }
-    text.extend_from_slice(more);
-    Ok(())
-}
-
-pub(crate) fn parse_object(text: &[u8]) -> Result<Value, Error> {
-    serde_json::from_slice(text).ok().filter(Value::is_object).ok_or_else(|| {
-        Error::new(Cause::Server, "the answer is not a JSON object; check the server's URL")
-    })
 }
 
 impl Body for Reply {

@@ -15,7 +15,7 @@ use prometheus::{Gauge, GaugeVec, IntCounterVec, Opts, Registry, core::Collector
 pub(super) enum Restart {
     /// Nothing came, not even its end.
     Silent,
-    /// It broke, or was refused.
+    /// It was refused, or its connection broke or stopped answering pings.
     Failed,
     /// Its version is too old.
     Expired,

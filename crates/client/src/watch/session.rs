@@ -9,8 +9,9 @@ use tokio::time::Instant;
 
 use crate::{
     Cause, Cluster, Error, Query, Resource,
+    json::{append, parse_event},
     refusal::{About, classify},
-    transport::{Reply, append, parse_object},
+    transport::Reply,
 };
 
 const METADATA: &str =
@@ -25,7 +26,7 @@ pub(super) enum Notice {
     Applied(Value),
     Deleted(Value),
     Bookmark(ResourceVersion),
-    /// The server ended the watch, when it was asked to or before.
+    /// The server ended the watch, when it was asked to or at another time.
     Ended {
         on_time: bool,
     },
@@ -73,9 +74,8 @@ impl Session {
 
     pub(super) async fn next(&mut self) -> Result<Notice, Error> {
         let Some(mut event) = self.line().await? else {
-            return Ok(Notice::Ended {
-                on_time: Instant::now() + Duration::from_secs(1) >= self.due,
-            });
+            let expected = self.due - Duration::from_secs(1)..self.due + Duration::from_secs(2);
+            return Ok(Notice::Ended { on_time: expected.contains(&Instant::now()) });
         };
         let mut object = event["object"].take();
         let notice = match event["type"].as_str().filter(|_| object.is_object()) {
@@ -106,9 +106,9 @@ impl Session {
                 let rest = self.unread.split_to(end + 1);
                 if !start.is_empty() {
                     append(&mut start, &rest)?;
-                    return parse_object(&start).map(Some);
+                    return parse_event(&start).map(Some);
                 } else if !rest.trim_ascii().is_empty() {
-                    return parse_object(&rest).map(Some);
+                    return parse_event(&rest).map(Some);
                 }
                 continue;
             }

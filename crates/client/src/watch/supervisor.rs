@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use confed_model::ResourceVersion;
+use tokio::time::Instant;
 
 use super::{
     Shared, WatchEvent,
@@ -16,13 +17,16 @@ use crate::{
 
 /// A watch that lasted this long was working, so the next failure starts a new backoff.
 const STABLE: Duration = Duration::from_secs(5);
+/// After a longer gap, as when this process was frozen, the server may have been restored unseen.
+const LONGEST_GAP: Duration = Duration::from_secs(1);
 
 enum State {
     /// Find a position, or check that the one held is still in the server's past.
     Start,
     StartList,
     Listing(Box<Lister>),
-    Open(ResourceVersion),
+    /// Watch from a version, which the server was known to have at that instant.
+    Open(ResourceVersion, Instant),
     Watching(Box<Session>),
 }
 
@@ -71,7 +75,8 @@ impl Supervisor {
                 }
                 Step::Complete(version) => Ok(Some(self.synced(version))),
             },
-            State::Open(version) => {
+            State::Open(_, known) if known.elapsed() > LONGEST_GAP => Ok(None),
+            State::Open(version, _) => {
                 let session = Box::pin(Session::open(&self.cluster, query, version)).await?;
                 self.state = State::Watching(Box::new(session));
                 Ok(std::mem::take(&mut self.interrupted).then_some(WatchEvent::Resumed))
@@ -91,7 +96,7 @@ impl Supervisor {
             None => return Ok(Some(self.synced(current))),
             // A server accepts a watch from its future, and then says nothing.
             Some(position) if current < position => self.lose_position(Restart::Rewound),
-            Some(position) => self.state = State::Open(position),
+            Some(position) => self.state = State::Open(position, Instant::now()),
         }
         Ok(None)
     }
@@ -113,7 +118,7 @@ impl Supervisor {
             Notice::Bookmark(version) => (version, None),
             Notice::Ended { on_time } => {
                 match self.shared.position().filter(|_| on_time) {
-                    Some(position) => self.state = State::Open(position),
+                    Some(position) => self.state = State::Open(position, Instant::now()),
                     None => self.pause = Some(self.backoff.step()),
                 }
                 return Ok(None);
@@ -127,7 +132,7 @@ impl Supervisor {
     fn synced(&mut self, version: ResourceVersion) -> WatchEvent {
         self.shared.series.seen();
         self.shared.set_position(Some(version));
-        self.state = State::Open(version);
+        self.state = State::Open(version, Instant::now());
         self.interrupted = false;
         WatchEvent::Synced(version)
     }

@@ -1,0 +1,51 @@
+//! A bearer token that someone else keeps fresh in a file, as the kubelet does.
+//!
+//! kube reads such files too, but refuses one that ends in a newline, which kubectl accepts.
+
+use std::time::Duration;
+
+use http::HeaderValue;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::{Error, kubeconfig::invalid};
+
+const REREAD_AFTER: Duration = Duration::from_secs(30);
+
+pub(super) struct TokenFile {
+    path: String,
+    last: Mutex<(HeaderValue, Instant)>,
+}
+
+impl TokenFile {
+    pub(super) fn open(path: String) -> Result<Self, Error> {
+        Ok(Self { last: Mutex::new((read(&path)?, Instant::now())), path })
+    }
+
+    /// The `Authorization` header.
+    pub(super) fn header(&self) -> HeaderValue {
+        if self.last.lock().1.elapsed() >= REREAD_AFTER {
+            self.reread();
+        }
+        self.last.lock().0.clone()
+    }
+
+    /// Keeps the last token if the file cannot be read, as while it is being replaced.
+    pub(super) fn reread(&self) {
+        let header = read(&self.path);
+        let mut last = self.last.lock();
+        *last = (header.unwrap_or_else(|_| last.0.clone()), Instant::now());
+    }
+}
+
+fn read(path: &str) -> Result<HeaderValue, Error> {
+    let text = std::fs::read_to_string(path).map_err(|error| {
+        invalid(&format!("has a tokenFile, {path}, that cannot be read: {error}"))
+    })?;
+    let header = HeaderValue::try_from(format!("Bearer {}", text.trim())).ok();
+    let mut header = header
+        .filter(|_| !text.trim().is_empty())
+        .ok_or_else(|| invalid(&format!("has a tokenFile, {path}, that holds no token")))?;
+    header.set_sensitive(true);
+    Ok(header)
+}
