@@ -114,12 +114,12 @@ impl LiveSettings {
             let (active, now) = (self.active().clone(), Instant::now());
             controls.apply(&active);
 
-            // Only an unbroken time as leader proves anything: a standby hardly uses its settings.
-            trial = (leads && self.record.on_trial()).then(|| {
+            let fixed = started_with.restart_needed_for(&active);
+            // Only an unbroken time as leader, with all of the settings in force, proves anything.
+            trial = (leads && fixed.is_empty() && self.record.on_trial()).then(|| {
                 let running = trial.take().filter(|(settings, _)| *settings == active);
                 running.unwrap_or_else(|| (active.clone(), now + active.trial_period))
             });
-            let fixed = started_with.restart_needed_for(&active);
             let delay = if leads { LEADER_RESTART_DELAY } else { Duration::ZERO };
             restart_at = (!fixed.is_empty()).then(|| restart_at.unwrap_or(now + delay));
             if restart_at.is_some_and(|at| at <= now) {

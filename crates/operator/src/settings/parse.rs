@@ -57,14 +57,16 @@ pub(super) fn parse(file: &[u8]) -> Result<Settings, String> {
     if file.len() > MAX_BYTES {
         return Err(format!("the file has {} bytes, and the limit is {MAX_BYTES}", file.len()));
     }
+    // Text pasted from a web page has no-break spaces, which look like any other.
+    let text = decode(file).replace('\u{a0}', " ");
     let options = serde_saphyr::options! {
         with_snippet: false,
         strict_booleans: true,
         leading_zero_numbers_as_strings: true,
         budget: serde_saphyr::budget! { max_nodes: 1000, max_depth: 8 },
     };
-    let mut documents: Vec<Value> =
-        serde_saphyr::from_multiple_with_options(&decode(file), options).map_err(|error| {
+    let mut documents: Vec<Value> = serde_saphyr::from_multiple_with_options(&text, options)
+        .map_err(|error| {
             let error = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
             format!("not valid YAML: {error:.200}")
         })?;
@@ -179,6 +181,7 @@ mod tests {
             "logLevel: DEBUG\nresync: '1m30s'\nlimits: {qps: \"50\", burst: }".into(),
             r#"{"limits": {"qps": 50.0}, "resync": "90s", "logLevel": "debug"}"#.into(),
             [b"# caf\xe9\n", PLAIN.as_bytes()].concat(),
+            PLAIN.replace(' ', "\u{a0}").into(),
             utf16,
         ];
         for file in files {

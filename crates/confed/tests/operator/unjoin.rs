@@ -1,0 +1,102 @@
+//! `confed unjoin`.
+
+use confed_testbed::{ApiServer, Fault, NAMESPACE, Proxy, config_map, eventually, propagation};
+use serde_json::json;
+
+use crate::setup::{Pair, assert_refused};
+
+/// The kinds of the objects with the account's name that the member has.
+async fn traces(pair: &Pair) -> Vec<&'static str> {
+    let mut found = Vec::new();
+    for (kind, namespace) in [
+        ("ClusterRole", ""),
+        ("ServiceAccount", NAMESPACE),
+        ("ClusterRoleBinding", ""),
+        ("Role", NAMESPACE),
+        ("RoleBinding", NAMESPACE),
+        ("FlowSchema", ""),
+        ("PriorityLevelConfiguration", ""),
+    ] {
+        if pair.member.exists(kind, namespace, &pair.account()).await {
+            found.push(kind);
+        }
+    }
+    found
+}
+
+#[tokio::test]
+async fn the_account_removes_itself_and_the_copies_stay() {
+    let pair = Pair::new().await;
+    let _operator = pair.leader().await;
+    pair.join(&["--flow-control"]).await.success();
+    let ns = pair.host.namespace("unjoin").await;
+    pair.host.apply(config_map(&ns, "app", json!({"v": "1"}))).await;
+    let sources = json!([{"kind": "ConfigMap", "name": "app"}]);
+    let spec = json!({"sources": sources, "placement": {"selector": {}}, "prune": true, "pruneAfter": "1s"});
+    pair.host.apply(propagation(&ns, "app", spec)).await;
+    let copy = pair.member.wait_data(&ns, "app", json!({"v": "1"})).await;
+    pair.member.wait_exists("FlowSchema", "", &pair.account()).await;
+    let owner = pair.member.get("ClusterRole", "", &pair.account()).await["metadata"]["uid"].take();
+    let confed = pair.as_operator().await;
+
+    let said = pair.confed(&["unjoin", "eu-1"]).await;
+    assert!(!said.stderr.contains("warning"), "{said:?}");
+    assert_eq!(said.success(), "eu-1 unjoined; its copies stay\n");
+    assert!(!pair.host.exists("MemberCluster", "", "eu-1").await);
+    assert!(!pair.host.exists("Secret", NAMESPACE, "eu-1").await);
+    let claim = format!("confed-claim-{}", pair.federation);
+    assert!(!pair.member.exists("Lease", NAMESPACE, &claim).await);
+    let refused = async || confed.try_get("ConfigMap", &ns, "app").await.is_err();
+    eventually("the token to stop working", refused).await;
+    assert_eq!(pair.member.get("ConfigMap", &ns, "app").await, copy);
+
+    // These servers have no garbage collector, so what it would remove is still there.
+    assert_eq!(traces(&pair).await, ["ClusterRoleBinding", "Role", "RoleBinding"]);
+    for (kind, namespace) in
+        [("ClusterRoleBinding", ""), ("Role", NAMESPACE), ("RoleBinding", NAMESPACE)]
+    {
+        let object = pair.member.get(kind, namespace, &pair.account()).await;
+        assert_eq!(object["metadata"]["ownerReferences"][0]["uid"], owner, "{kind}");
+    }
+}
+
+#[tokio::test]
+async fn the_callers_kubeconfig_removes_everything_but_only_from_the_right_cluster() {
+    let pair = Pair::new().await;
+    pair.join(&[]).await.success();
+    let unjoin = async |cluster: &ApiServer| {
+        let file = format!("--member-kubeconfig={}", cluster.kubeconfig().file().display());
+        pair.confed(&["unjoin", "eu-1", &file, "--federation", &pair.federation]).await
+    };
+    assert_refused(unjoin(&pair.host).await, "leads to another cluster");
+    assert_eq!(traces(&pair).await.len(), 5);
+    unjoin(&pair.member).await.success();
+    assert_eq!(traces(&pair).await, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_member_that_never_answers_is_unjoined_and_the_rest_is_spelled_out() {
+    let pair = Pair::new().await;
+    let proxy = Proxy::start(&pair.member);
+    pair.join_as("eu-1", &proxy.kubeconfig(), &[]).await.success();
+    proxy.inject(Fault::Hang, |_| true);
+    let said = pair.confed(&["unjoin", "eu-1", "--federation", &pair.federation]).await;
+    assert!(said.code == 0 && said.stderr.contains("no answer in 10s"), "{said:?}");
+    assert!(!pair.host.exists("MemberCluster", "", "eu-1").await);
+    assert!(!pair.host.exists("Secret", NAMESPACE, "eu-1").await);
+
+    for command in said.stderr.lines().filter_map(|line| line.strip_prefix("  kubectl ")) {
+        pair.member.kubectl(&command.split(' ').collect::<Vec<_>>()).await.success();
+    }
+    assert_eq!(traces(&pair).await, [""; 0]);
+}
+
+#[tokio::test]
+async fn unjoining_a_duplicate_leaves_the_first_name_its_access() {
+    let pair = Pair::new().await;
+    pair.join(&[]).await.success();
+    pair.host.register_member("twin", &pair.member.kubeconfig(), &json!({})).await;
+    let said = pair.confed(&["unjoin", "twin", "--federation", &pair.federation]).await;
+    assert!(said.code == 0 && said.stderr.contains("still the member \"eu-1\""), "{said:?}");
+    assert_eq!(traces(&pair).await.len(), 5);
+}
