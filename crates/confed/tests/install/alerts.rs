@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fs};
 
-use confed_testbed::{Output, Process, command, repository, yaml};
+use confed_testbed::{Output, Process, command, repository, tool, yaml};
 use serde_json::Value;
 
 fn read(path: &str) -> String {
@@ -21,7 +21,7 @@ pub(crate) fn of_each_rule(key: &str) -> Vec<String> {
 }
 
 pub(crate) async fn promtool(arguments: &[&str], input: &str) -> Output {
-    let mut promtool = command("promtool");
+    let mut promtool = command(tool("promtool"));
     Process::spawn_with_input(promtool.current_dir(repository()).args(arguments), input)
         .wait()
         .await

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use confed_operator::check_settings;
 use confed_testbed::{repository, yaml};
 use serde_json::{Value, json};
 
@@ -81,6 +82,29 @@ async fn the_schema_refuses_a_mistake_by_its_place() {
             assert!(error.contains("schema") && error.contains(place), "{values}: {error}");
         }
     }
+}
+
+#[tokio::test]
+async fn the_operator_understands_every_setting_that_the_schema_allows() {
+    let settings = "limits:\n  qps: 1000000\n  burst: 2\n  concurrency: 3\nmaxConcurrency: 4\n\
+        operationTimeout: 5s\nresync: 6s\npollInterval: 7s\nprobeInterval: 8s\nlogLevel: debug\n\
+        logFormat: json\nworkerThreads: 9\ntrialPeriod: 11s\n";
+    let understood = async |settings: Value| {
+        let objects = HELM_4.render(&json!({"settings": settings})).await;
+        let file = &find(&objects, "ConfigMap", "confed-settings")["data"]["settings.yaml"];
+        check_settings(file.as_str().unwrap().as_bytes()).unwrap().1
+    };
+    assert_eq!(understood(yaml(settings)).await, settings);
+    assert_eq!(understood(json!({})).await, "");
+
+    // The operator's refusal of an unknown key lists the keys that it knows.
+    let refusal = check_settings(b"unknown: 1").unwrap_err();
+    let (_, known) = refusal.trim_end_matches(')').split_once("known here: ").unwrap();
+    let mut known: Vec<_> = known.split(", ").collect();
+    known.sort_unstable();
+    let schema = yaml(&fs::read_to_string(chart().join("values.schema.json")).unwrap());
+    let allowed = schema["properties"]["settings"]["properties"].as_object().unwrap();
+    assert_eq!(allowed.keys().collect::<Vec<_>>(), known);
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fs};
 
 use confed_testbed::{
-    Port, Process, command, eventually, repository, scratch_file, scratch_folder,
+    Port, Process, command, eventually, repository, scratch_file, scratch_folder, tool,
 };
 use serde_json::{Value, json};
 
@@ -27,7 +27,7 @@ impl Prometheus {
             "scrape_configs": [{"job_name": "confed", "static_configs": [{"targets": [target]}]}],
         });
         let port = Port::reserve();
-        let mut prometheus = command("prometheus");
+        let mut prometheus = command(tool("prometheus"));
         prometheus.arg("--config.file").arg(scratch_file("prometheus.yml", config.to_string()));
         prometheus.arg("--storage.tsdb.path").arg(scratch_folder("prometheus"));
         prometheus.arg(format!("--web.listen-address={}", port.address()));
