@@ -10,6 +10,7 @@ use crate::{
     copy::{Body, is_copy_of},
     ownership::{Ruling, Want},
     plan::Stake,
+    step::sets_replicas,
     takeover::{has_content, unwritten},
 };
 
@@ -218,8 +219,7 @@ impl Case<'_> {
             }
             return (synced(copy), None);
         }
-        let scales =
-            !self.key.kind().is_config() && body.to_value()["spec"].get("replicas").is_some();
+        let scales = sets_replicas(self.key, body);
         let live = self.live.and_then(|live| Some((live.object.as_ref()?, live.autoscaled)));
         // The read must be of the very version that the write is conditional on.
         let live =

@@ -4,6 +4,16 @@ use std::collections::BTreeMap;
 
 use confed_api::{AllowedNamespaces, Labels, MemberCluster, Problem, Target};
 use confed_model::MemberName;
+use serde::Deserialize;
+use serde_json::Value;
+
+/// The labels of a Namespace object, unless it is terminating.
+pub fn living_namespace(namespace: &Value) -> Option<Labels> {
+    let metadata = &namespace["metadata"];
+    metadata["deletionTimestamp"]
+        .is_null()
+        .then(|| Labels::deserialize(&metadata["labels"]).unwrap_or_default())
+}
 
 /// One member.
 #[derive(Clone, Debug, PartialEq)]

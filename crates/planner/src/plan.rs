@@ -8,7 +8,10 @@ use std::{
 use confed_api::{Labels, Problem};
 use confed_model::{Kind, MemberName, ObjectKey};
 
-use crate::{Content, Item, Member, Placed, Policy, content::Slot};
+use crate::{
+    Content, Item, Member, Placed, Policy,
+    content::{Slot, TARGET_NAMESPACES},
+};
 
 /// A Propagation with its sources resolved.
 #[derive(Clone, Debug)]
@@ -166,7 +169,21 @@ impl Plan {
                 Slot::Empty => {}
             }
         }
-        if unsure || self.may_want(member, key) { Stake::Holds } else { Stake::None }
+        if unsure || self.may_want(member, key) || self.is_needed(due[1], key) {
+            Stake::Holds
+        } else {
+            Stake::None
+        }
+    }
+
+    /// Whether a workload in the due revision or the last known good still needs `key`.
+    fn is_needed(&self, due: Option<&Arc<Content>>, key: &ObjectKey) -> bool {
+        let items =
+            due.into_iter().chain(&self.assignment.keep).flat_map(|content| content.items.values());
+        items.flat_map(|item| &item.needs).any(|need| {
+            (need.kind(), need.name()) == (key.kind(), key.name())
+                && [key.namespace(), TARGET_NAMESPACES].contains(&need.namespace())
+        })
     }
 
     /// Whether `key` is, or may be, in content that `member` could yet be given.

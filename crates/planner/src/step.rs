@@ -28,6 +28,36 @@ pub enum Step {
     Write(Box<Write>),
 }
 
+impl Step {
+    /// A read of the object that this step is about.
+    pub fn into_inspection(self) -> Self {
+        match self {
+            Self::Write(write) => Self::Inspect {
+                autoscaler: sets_replicas(&write.operation.key, &write.body),
+                version: write.blueprint.version,
+            },
+            inspect => inspect,
+        }
+    }
+}
+
+/// Whether an autoscaler could have a say in a copy with this body.
+pub(crate) fn sets_replicas(key: &ObjectKey, body: &Body) -> bool {
+    !key.kind().is_config() && body.to_value()["spec"].get("replicas").is_some()
+}
+
+/// The requests that replace a copy, in order.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Replacement {
+    /// A dry run of the create. It must fail for no other reason than that the name is taken.
+    pub rehearsal: Operation,
+    /// Deletes the copy, if it is as it was seen.
+    pub delete: Operation,
+    /// Creates it anew.
+    pub create: Operation,
+}
+
 /// A write, with what its runner needs to know.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -44,8 +74,6 @@ pub struct Write {
     pub create_namespace: bool,
     /// Make a dry run first, and write only if its content would not be this.
     pub unless_dry_run_gives: Option<Digest>,
-    /// It undoes a change that was made in the member.
-    pub repairs_drift: bool,
     /// If the copy cannot be updated, it may be deleted at this version and created anew.
     replaceable: Option<ResourceVersion>,
     blueprint: Blueprint,
@@ -97,7 +125,6 @@ impl Write {
         let asked_before = observed.requested == body.digest();
         write.unless_dry_run_gives =
             Some(observed.content).filter(|_| asked_before && observed.trust == Trust::Unverified);
-        write.repairs_drift = asked_before;
         write.replaceable = Some(observed.version).filter(|_| !is_protected(key.kind()));
         write
     }
@@ -119,25 +146,34 @@ impl Write {
         write
     }
 
-    /// For a copy that cannot be updated: the delete and the create that replace it, if that is allowed.
-    pub fn replacement(&self) -> Option<(Operation, Operation)> {
-        let delete = Operation::new(self.blueprint.key.clone(), Action::Delete(self.replaceable?));
-        Some((delete.at_version(&self.blueprint.version), self.creation()))
+    /// For a copy that cannot be updated: how to replace it, if that is allowed.
+    pub fn replacement(&self) -> Option<Replacement> {
+        let Blueprint { key, version, .. } = &self.blueprint;
+        let operation = |action| Operation::new(key.clone(), action).at_version(version);
+        Some(Replacement {
+            delete: operation(Action::Delete(self.replaceable?)),
+            rehearsal: operation(Action::Create(bytes(&self.object()))).dry_run(),
+            create: self.creation(),
+        })
     }
 
-    /// What the server's `reply` to this write says of the content in it. `None` if only marks were sent.
-    pub fn trust_in(&self, reply: &Value, observed: &Observed) -> Option<Trust> {
-        let kept = match &self.operation.action {
-            Action::Patch(_) => return None,
-            _ if observed.content == self.body.digest() => true,
-            Action::Apply(sent) | Action::ApplyNew(sent) => {
-                let mut sent: Value = serde_json::from_slice(sent).unwrap_or_default();
-                sent["metadata"]["resourceVersion"].take();
-                contains(reply, &sent)
-            }
-            _ => false,
+    /// Whether the server's `reply` to an apply has every value that was sent.
+    pub fn was_kept_in(&self, reply: &Value) -> bool {
+        let (Action::Apply(sent) | Action::ApplyNew(sent)) = &self.operation.action else {
+            return false;
         };
-        Some(if kept { Trust::Settled } else { Trust::Altered })
+        let mut sent: Value = serde_json::from_slice(sent).unwrap_or_default();
+        sent["metadata"]["resourceVersion"].take();
+        contains(reply, &sent)
+    }
+
+    /// What the reply to this write says of the `copy` in it. `None` if only marks were sent.
+    pub fn trust_in(&self, copy: &Observed, was_kept: bool) -> Option<Trust> {
+        match self.operation.action {
+            Action::Patch(_) => None,
+            _ if was_kept || copy.content == self.body.digest() => Some(Trust::Settled),
+            _ => Some(Trust::Altered),
+        }
     }
 
     fn new(federation: &str, key: &ObjectKey, want: &Want, body: &Body) -> Self {
@@ -156,7 +192,6 @@ impl Write {
             needs: item.needs.iter().map(here).collect(),
             create_namespace: false,
             unless_dry_run_gives: None,
-            repairs_drift: false,
             replaceable: None,
             blueprint: Blueprint {
                 key: key.clone(),

@@ -3,7 +3,7 @@
 use confed_model::{Digest, Kind, ObjectKey, Observed, Owner, ResourceVersion, marks};
 use serde_json::Value;
 
-use super::{applied_fields, body::normalize, path_of, projection::project};
+use super::{body::normalize, path_of, projection::applied_part};
 
 /// Whether `object`, found at `key`, is a copy that this federation made there.
 pub(crate) fn is_copy_of(federation: &str, key: &ObjectKey, object: &Value) -> bool {
@@ -36,7 +36,7 @@ pub fn observe(federation: &str, key: &ObjectKey, object: Value) -> Option<Obser
 /// The part of a copy that confed manages, in the form of a [`Body`](super::Body)'s value.
 pub fn managed_content(kind: &Kind, mut object: Value) -> Value {
     if !kind.is_config() {
-        object = applied_fields(&object).map_or(Value::Null, |fields| project(&object, fields));
+        object = applied_part(&object);
     }
     for (section, list) in SECTIONS {
         let listed =

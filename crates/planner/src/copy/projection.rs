@@ -3,15 +3,30 @@
 use confed_model::marks;
 use serde_json::{Map, Value};
 
-/// The set of fields that confed applied and still holds, in the API server's `FieldsV1` form.
-pub(crate) fn applied_fields(object: &Value) -> Option<&Value> {
+fn applied_entry(object: &Value) -> Option<&Value> {
     let ours =
         |entry: &&Value| entry["manager"] == marks::FIELD_MANAGER && entry["operation"] == "Apply";
-    Some(&object["metadata"]["managedFields"].as_array()?.iter().find(ours)?["fieldsV1"])
+    object["metadata"]["managedFields"].as_array()?.iter().find(ours)
+}
+
+/// The set of fields that confed applied and still holds, in the API server's `FieldsV1` form.
+pub(crate) fn applied_fields(object: &Value) -> Option<&Value> {
+    Some(&applied_entry(object)?["fieldsV1"])
+}
+
+/// The values of those fields.
+pub(super) fn applied_part(object: &Value) -> Value {
+    let Some(entry) = applied_entry(object) else { return Value::Null };
+    let mut part = project(object, &entry["fieldsV1"]);
+    // In another API version the paths may lead nowhere, but drift still shows as a loss of fields.
+    if entry["apiVersion"] != object["apiVersion"] {
+        part["confed.dev/fields"] = entry["fieldsV1"].to_string().into();
+    }
+    part
 }
 
 /// What `value` has in `fields`. When someone else changes or removes a field, it leaves the set.
-pub(super) fn project(value: &Value, fields: &Value) -> Value {
+fn project(value: &Value, fields: &Value) -> Value {
     let Some(fields) = fields.as_object().filter(|fields| !fields.is_empty()) else {
         return value.clone();
     };

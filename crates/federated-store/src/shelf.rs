@@ -1,0 +1,200 @@
+//! The copies of one kind in one member.
+
+use std::collections::HashMap;
+
+use confed_model::{ObjectKey, Observation, Observed, ResourceVersion, Trust};
+
+#[derive(Debug, Default)]
+pub(crate) struct Shelf {
+    /// What was last known, even while that is not to be relied on.
+    pub(crate) copies: HashMap<ObjectKey, Observed>,
+    /// The list under way, which replaces `copies` once it is complete.
+    listing: Option<HashMap<ObjectKey, Observed>>,
+    /// How far the watch has come. `None` until a list is complete.
+    position: Option<ResourceVersion>,
+    pub(crate) blind: bool,
+}
+
+impl Shelf {
+    pub(crate) fn is_synced(&self) -> bool {
+        self.position.is_some() && !self.blind
+    }
+
+    pub(crate) fn get(&self, key: &ObjectKey) -> Observation {
+        match self.copies.get(key) {
+            _ if !self.is_synced() => Observation::Unknown,
+            Some(copy) => Observation::Present(copy.clone()),
+            None => Observation::Absent,
+        }
+    }
+
+    pub(crate) fn start_list(&mut self) {
+        self.listing = Some(HashMap::new());
+        self.position = None;
+    }
+
+    /// Versions from before the list are not compared: after an etcd restore they mean nothing.
+    pub(crate) fn finish_list(&mut self, version: ResourceVersion) {
+        let mut listed = self.listing.take().unwrap_or_default();
+        for (key, copy) in &mut listed {
+            if let Some(old) = self.copies.get(key).filter(|_| copy.trust == Trust::Unverified) {
+                copy.trust = inherited(old, copy);
+            }
+        }
+        (self.copies, self.position, self.blind) = (listed, Some(version), false);
+    }
+
+    /// Takes in what the watch shows, where `None` is gone. Returns whether a decision could change.
+    pub(crate) fn watched(
+        &mut self,
+        key: ObjectKey,
+        version: ResourceVersion,
+        copy: Option<Observed>,
+    ) -> bool {
+        self.position = self.position.map(|position| position.max(version));
+        let copies = self.listing.as_mut().unwrap_or(&mut self.copies);
+        match (copies.get_mut(&key), copy) {
+            (Some(old), _) if old.version > version => false,
+            // One version in two API versions has two digests. The watch's is the one that will be seen again.
+            (Some(old), Some(copy)) if old.version == version => {
+                old.content = copy.content;
+                false
+            }
+            (Some(old), Some(mut copy)) => {
+                copy.trust = inherited(old, &copy);
+                let changed = !same_content(old, &copy)
+                    || old.owner != copy.owner
+                    || old.terminating != copy.terminating;
+                *old = copy;
+                changed
+            }
+            (None, Some(copy)) => copies.insert(key, copy).is_none(),
+            (_, None) => copies.remove(&key).is_some(),
+        }
+    }
+
+    /// Takes in a reply. `trust` is what it proves about the content, if anything.
+    pub(crate) fn replied(&mut self, key: ObjectKey, mut copy: Observed, trust: Option<Trust>) {
+        let position = self.position;
+        let copies = self.listing.as_mut().unwrap_or(&mut self.copies);
+        match copies.get_mut(&key) {
+            Some(old) if old.version < copy.version => {
+                copy.trust = trust.unwrap_or_else(|| inherited(old, &copy));
+                *old = copy;
+            }
+            Some(old) if old.version == copy.version || same_content(old, &copy) => {
+                old.trust = trust.unwrap_or(old.trust)
+            }
+            Some(_) => {}
+            // The watch has been past this version, so the copy has gone since.
+            None if position.is_some_and(|position| position >= copy.version) => {}
+            None => {
+                copy.trust = trust.unwrap_or(copy.trust);
+                copies.insert(key, copy);
+            }
+        }
+    }
+
+    pub(crate) fn forget(&mut self, key: &ObjectKey, version: ResourceVersion) {
+        if self.copies.get(key).is_some_and(|copy| copy.version <= version) {
+            self.copies.remove(key);
+        }
+    }
+}
+
+fn same_content(old: &Observed, new: &Observed) -> bool {
+    (old.content, old.requested) == (new.content, new.requested)
+}
+
+fn inherited(old: &Observed, new: &Observed) -> Trust {
+    if same_content(old, new) { old.trust } else { Trust::Changed }
+}
+
+#[cfg(test)]
+mod tests {
+    use confed_model::{Digest, Kind, Owner};
+
+    use super::*;
+
+    fn key() -> ObjectKey {
+        ObjectKey::new(Kind::config_map(), "shop", "app")
+    }
+
+    fn copy(version: u64, content: &str) -> Observed {
+        Observed::new(
+            version.into(),
+            Owner::parse("shop/shop"),
+            Digest::of_bytes(content.as_bytes()),
+            Digest::of_bytes(b"asked"),
+        )
+    }
+
+    fn listed(version: u64, copy: Option<Observed>) -> Shelf {
+        let mut shelf = Shelf::default();
+        relist(&mut shelf, version, copy);
+        shelf
+    }
+
+    fn relist(shelf: &mut Shelf, version: u64, copy: Option<Observed>) {
+        shelf.start_list();
+        copy.map(|copy| shelf.watched(key(), copy.version, Some(copy)));
+        assert_eq!(shelf.get(&key()), Observation::Unknown);
+        shelf.finish_list(version.into());
+    }
+
+    fn held(shelf: &Shelf) -> (ResourceVersion, Trust) {
+        let Observation::Present(copy) = shelf.get(&key()) else { panic!("no copy") };
+        (copy.version, copy.trust)
+    }
+
+    #[test]
+    fn nothing_is_absent_before_a_list_is_complete() {
+        assert_eq!(Shelf::default().get(&key()), Observation::Unknown);
+        assert_eq!(listed(1, None).get(&key()), Observation::Absent);
+    }
+
+    #[test]
+    fn a_lagging_watch_does_not_undo_a_reply() {
+        let mut shelf = listed(1, None);
+        shelf.replied(key(), copy(5, "new"), Some(Trust::Altered));
+        assert!(!shelf.watched(key(), 2.into(), Some(copy(2, "old"))));
+        assert!(!shelf.watched(key(), 3.into(), None));
+        assert!(!shelf.watched(key(), 5.into(), Some(copy(5, "new"))));
+        assert_eq!(held(&shelf), (5.into(), Trust::Altered));
+    }
+
+    #[test]
+    fn a_late_reply_does_not_bring_back_a_deleted_copy() {
+        let mut shelf = listed(1, None);
+        shelf.watched(key(), 2.into(), Some(copy(2, "a")));
+        assert!(shelf.watched(key(), 3.into(), None));
+        shelf.replied(key(), copy(2, "a"), Some(Trust::Settled));
+        assert_eq!(shelf.get(&key()), Observation::Absent);
+    }
+
+    #[test]
+    fn a_late_reply_vouches_only_for_its_own_content() {
+        let mut shelf = listed(1, Some(copy(1, "a")));
+        shelf.watched(key(), 3.into(), Some(copy(3, "drift")));
+        shelf.replied(key(), copy(2, "b"), Some(Trust::Settled));
+        assert_eq!(held(&shelf), (3.into(), Trust::Changed));
+    }
+
+    #[test]
+    fn trust_outlasts_other_changes_and_a_relist() {
+        let mut shelf = listed(1, None);
+        shelf.replied(key(), copy(2, "a"), Some(Trust::Settled));
+        assert!(!shelf.watched(key(), 3.into(), Some(copy(3, "a"))));
+        relist(&mut shelf, 9, Some(copy(4, "a")));
+        assert_eq!(held(&shelf), (4.into(), Trust::Settled));
+    }
+
+    #[test]
+    fn a_relist_notices_a_deletion_and_a_restore() {
+        let mut shelf = listed(9, Some(copy(9, "a")));
+        relist(&mut shelf, 4, Some(copy(3, "older")));
+        assert_eq!(held(&shelf), (3.into(), Trust::Changed));
+        relist(&mut shelf, 5, None);
+        assert_eq!(shelf.get(&key()), Observation::Absent);
+    }
+}

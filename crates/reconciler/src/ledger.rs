@@ -1,0 +1,137 @@
+//! How each copy in one member stands, kept so that a status never has to look at every copy.
+
+use std::collections::{HashMap, HashSet};
+
+use confed_model::{ObjectKey, Owner};
+use confed_planner::{CopyState, Standing, Tally};
+use smallvec::SmallVec;
+use tokio::time::Instant;
+
+pub(crate) type States = SmallVec<[(Owner, CopyState); 1]>;
+
+#[derive(Debug, Default)]
+pub(crate) struct Ledger {
+    states: HashMap<ObjectKey, States>,
+    accounts: HashMap<Owner, Account>,
+    /// The owners whose tallies changed since [`take_changed`](Self::take_changed).
+    changed: HashSet<Owner>,
+}
+
+#[derive(Debug, Default)]
+struct Account {
+    tally: Tally,
+    /// The copies that the owner has without asking for them, and since when each has been unwanted.
+    strays: HashMap<ObjectKey, Option<Instant>>,
+}
+
+impl Ledger {
+    /// Replaces the states of `key` with those of a decision.
+    pub(crate) fn record(&mut self, key: &ObjectKey, states: States, now: Instant) {
+        let old = self.states.get_mut(key).map(std::mem::take).unwrap_or_default();
+        for (owner, state) in states.iter().filter(|entry| !old.contains(entry)) {
+            let account = self.accounts.entry(owner.clone()).or_default();
+            if let Some((_, before)) = old.iter().find(|(listed, _)| listed == owner) {
+                account.tally.remove(key, before);
+            }
+            account.tally.add(key, state);
+            if state.standing.is_wanted() {
+                account.strays.remove(key);
+            } else {
+                let since = account.strays.entry(key.clone()).or_default();
+                *since = (state.standing == Standing::Unwanted).then(|| since.unwrap_or(now));
+            }
+            self.changed.insert(owner.clone());
+        }
+        for (owner, state) in
+            old.iter().filter(|(owner, _)| states.iter().all(|(listed, _)| listed != owner))
+        {
+            let Some(account) = self.accounts.get_mut(owner) else { continue };
+            account.tally.remove(key, state);
+            account.strays.remove(key);
+            if account.tally.is_empty() {
+                self.accounts.remove(owner);
+            }
+            self.changed.insert(owner.clone());
+        }
+        if states.is_empty() {
+            self.states.remove(key);
+        } else {
+            self.states.insert(key.clone(), states);
+        }
+    }
+
+    /// Notes that what `owner` wants at `key` has changed, and is yet to be decided.
+    pub(crate) fn set_pending(&mut self, key: &ObjectKey, owner: &Owner, now: Instant) {
+        let mut states: States =
+            self.states(key).iter().filter(|(listed, _)| listed != owner).cloned().collect();
+        states.push((owner.clone(), Standing::Pending.into()));
+        self.record(key, states, now);
+    }
+
+    pub(crate) fn states(&self, key: &ObjectKey) -> &[(Owner, CopyState)] {
+        self.states.get(key).map_or(&[], |states| states)
+    }
+
+    pub(crate) fn state(&self, key: &ObjectKey, owner: &Owner) -> Option<&CopyState> {
+        self.states(key).iter().find(|(listed, _)| listed == owner).map(|(_, state)| state)
+    }
+
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &ObjectKey> {
+        self.states.keys()
+    }
+
+    pub(crate) fn owners(&self) -> impl Iterator<Item = &Owner> {
+        self.accounts.keys()
+    }
+
+    pub(crate) fn tally(&self, owner: &Owner) -> Option<&Tally> {
+        self.accounts.get(owner).map(|account| &account.tally)
+    }
+
+    pub(crate) fn strays(&self, owner: &Owner) -> impl Iterator<Item = &ObjectKey> {
+        self.accounts.get(owner).into_iter().flat_map(|account| account.strays.keys())
+    }
+
+    pub(crate) fn unwanted_since(&self, key: &ObjectKey, owner: &Owner) -> Option<Instant> {
+        *self.accounts.get(owner)?.strays.get(key)?
+    }
+
+    pub(crate) fn orphans(&self) -> u32 {
+        self.accounts.values().map(|account| account.tally.count(Standing::Orphaned)).sum()
+    }
+
+    pub(crate) fn take_changed(&mut self) -> impl Iterator<Item = Owner> {
+        self.changed.drain()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use confed_model::Kind;
+    use smallvec::smallvec;
+
+    use super::*;
+
+    #[test]
+    fn the_prune_timer_runs_only_while_the_copy_stays_unwanted() {
+        let (key, owner) = (ObjectKey::new(Kind::secret(), "shop", "a"), Owner::parse("shop/shop"));
+        let (mut ledger, start) = (Ledger::default(), Instant::now());
+        let mut at = |second, standing: Standing| {
+            ledger.record(
+                &key,
+                smallvec![(owner.clone(), standing.into())],
+                start + Duration::from_secs(second),
+            );
+            ledger.unwanted_since(&key, &owner).map(|since| (since - start).as_secs())
+        };
+        assert_eq!(at(1, Standing::Unwanted), Some(1));
+        assert_eq!(at(2, Standing::Unwanted), Some(1));
+        assert_eq!(at(3, Standing::Held), None);
+        assert_eq!(at(4, Standing::Unwanted), Some(4));
+        assert_eq!(at(5, Standing::Synced), None);
+        ledger.record(&key, smallvec![], start);
+        assert!(ledger.tally(&owner).is_none() && ledger.keys().next().is_none());
+    }
+}

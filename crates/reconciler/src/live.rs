@@ -1,0 +1,111 @@
+//! The planner's snapshot from live reads of the host, with no cache in between.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use confed_api::MemberCluster;
+use confed_client::{Cluster, Error, Query};
+use confed_model::{Kind, marks};
+use confed_planner::{Found, Host, Installation, Lookup, Plan, Policy, resolve};
+use futures::{StreamExt, stream};
+use serde_json::Value;
+
+use crate::sources::query;
+
+const CONCURRENT_READS: usize = 16;
+
+/// The kinds Propagation and ClusterPropagation.
+pub fn policy_kinds() -> [Kind; 2] {
+    ["Propagation", "ClusterPropagation"].map(|name| Kind::new(marks::GROUP, name))
+}
+
+/// Every object that `query` matches.
+pub async fn list(cluster: &Cluster, query: &Query) -> Result<Vec<Value>, Error> {
+    let mut objects = Vec::new();
+    cluster.list(query, |object| objects.push(object)).await?;
+    Ok(objects)
+}
+
+/// Every MemberCluster that can be read.
+pub async fn members(host: &Cluster) -> Result<Vec<MemberCluster>, Error> {
+    let objects = list(host, &Query::new(Kind::new(marks::GROUP, "MemberCluster"))).await?;
+    Ok(objects.into_iter().filter_map(|object| serde_json::from_value(object).ok()).collect())
+}
+
+/// Every ClusterPropagation, and every Propagation of `namespace` or else of all namespaces.
+pub async fn policies(host: &Cluster, namespace: Option<&str>) -> Result<Vec<Value>, Error> {
+    let [mut namespaced, cluster_wide] = policy_kinds().map(Query::new);
+    namespaced.namespace = namespace.map(Into::into);
+    let (mut objects, more) =
+        futures::try_join!(list(host, &namespaced), list(host, &cluster_wide))?;
+    objects.extend(more);
+    Ok(objects)
+}
+
+/// Resolves Propagations by reading the host. Each lookup is read once, and then remembered.
+pub struct LiveHost {
+    host: Cluster,
+    credentials: HashSet<String>,
+    answers: HashMap<Lookup, Found>,
+    unanswered: HashSet<Lookup>,
+}
+
+impl LiveHost {
+    /// A reader of `host`, on which `members` are registered.
+    pub fn new(host: &Cluster, members: &[MemberCluster]) -> Self {
+        let credentials =
+            members.iter().map(|member| member.spec.credentials.secret_name.clone()).collect();
+        Self {
+            host: host.clone(),
+            credentials,
+            answers: HashMap::new(),
+            unanswered: HashSet::new(),
+        }
+    }
+
+    /// The plans of `policies`. What cannot be read is a problem in the plan that needs it.
+    pub async fn plans(
+        &mut self,
+        installation: &Installation,
+        policies: &[Arc<Policy>],
+    ) -> Vec<Plan> {
+        // An answer can raise more lookups: namespaces lead to sources, and those to dependencies.
+        loop {
+            let plans = policies
+                .iter()
+                .map(|policy| resolve(installation, Arc::clone(policy), self, None))
+                .collect();
+            if self.unanswered.is_empty() {
+                return plans;
+            }
+            let reads: Vec<_> =
+                self.unanswered.drain().map(|lookup| read(self.host.clone(), lookup)).collect();
+            let answers: Vec<_> =
+                stream::iter(reads).buffer_unordered(CONCURRENT_READS).collect().await;
+            self.answers.extend(answers);
+        }
+    }
+}
+
+async fn read(host: Cluster, lookup: Lookup) -> (Lookup, Found) {
+    let found = match list(&host, &query(&lookup)).await {
+        Ok(objects) => Found::Objects(objects.into_iter().map(Arc::new).collect()),
+        Err(error) => Found::Failed(error.to_string()),
+    };
+    (lookup, found)
+}
+
+impl Host for LiveHost {
+    fn look_up(&mut self, lookup: &Lookup) -> Found {
+        self.answers.get(lookup).cloned().unwrap_or_else(|| {
+            self.unanswered.insert(lookup.clone());
+            Found::Loading
+        })
+    }
+
+    fn holds_credentials(&self, secret: &str) -> bool {
+        self.credentials.contains(secret)
+    }
+}

@@ -1,0 +1,133 @@
+//! The reconciler's metrics. Each member and Propagation takes its series with it.
+
+use std::time::Duration;
+
+use confed_api::{PropagationStatus, conditions};
+use confed_model::{MemberName, Owner};
+use prometheus::{
+    Gauge, GaugeVec, Histogram, HistogramOpts, HistogramVec, IntGauge, IntGaugeVec, Opts, Registry,
+    core::Collector,
+};
+
+const STATES: [&str; 6] = ["synced", "pending", "failed", "conflict", "drifted", "unwanted"];
+const DELAY_BUCKETS: [f64; 14] =
+    [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0];
+
+#[derive(Clone)]
+pub(crate) struct Metrics {
+    delay: HistogramVec,
+    depth: IntGaugeVec,
+    age: GaugeVec,
+    copies: IntGaugeVec,
+    ready: IntGaugeVec,
+}
+
+/// One member's series.
+pub(crate) struct MemberMetrics {
+    delay: Histogram,
+    depth: IntGauge,
+    age: Gauge,
+}
+
+fn registered<C: Collector + Clone + 'static>(
+    registry: &Registry,
+    collector: prometheus::Result<C>,
+) -> C {
+    let collector = collector.expect("the name and the labels are valid");
+    if let Err(error) = registry.register(Box::new(collector.clone())) {
+        tracing::warn!(%error, "cannot register a metric of the reconciler");
+    }
+    collector
+}
+
+impl Metrics {
+    pub(crate) fn register(registry: &Registry) -> Self {
+        let gauge = |name: &str, help: &str, labels: &[&str]| {
+            registered(registry, IntGaugeVec::new(Opts::new(name, help), labels))
+        };
+        let delay = HistogramOpts::new(
+            "confed_propagation_delay_seconds",
+            "Time from seeing a change on the host to its write in the member",
+        );
+        let age = Opts::new(
+            "confed_queue_oldest_age_seconds",
+            "How long the oldest key in the member's queue has waited",
+        );
+        Self {
+            delay: registered(
+                registry,
+                HistogramVec::new(delay.buckets(DELAY_BUCKETS.into()), &["member"]),
+            ),
+            depth: gauge("confed_queue_depth", "Keys that wait in the member's queue", &["member"]),
+            age: registered(registry, GaugeVec::new(age, &["member"])),
+            copies: gauge(
+                "confed_copies",
+                "A Propagation's copies in all members, by state",
+                &["propagation", "state"],
+            ),
+            ready: gauge(
+                "confed_propagation_ready",
+                "Whether the Propagation is Ready",
+                &["propagation"],
+            ),
+        }
+    }
+
+    pub(crate) fn add_member(&self, member: &MemberName) -> MemberMetrics {
+        let labels = &[member.as_str()];
+        MemberMetrics {
+            delay: self.delay.with_label_values(labels),
+            depth: self.depth.with_label_values(labels),
+            age: self.age.with_label_values(labels),
+        }
+    }
+
+    pub(crate) fn remove_member(&self, member: &MemberName) {
+        let labels = &[member.as_str()];
+        _ = (
+            self.delay.remove_label_values(labels),
+            self.depth.remove_label_values(labels),
+            self.age.remove_label_values(labels),
+        );
+    }
+
+    pub(crate) fn set_status(&self, owner: &Owner, status: &PropagationStatus) {
+        let (name, counts) = (owner.to_string(), status.copy_counts.unwrap_or_default());
+        let pending = counts
+            .desired
+            .saturating_sub(counts.synced + counts.failed + counts.conflicts + counts.drifted);
+        let values = [
+            counts.synced,
+            pending,
+            counts.failed,
+            counts.conflicts,
+            counts.drifted,
+            counts.unwanted,
+        ];
+        for (state, value) in STATES.into_iter().zip(values) {
+            self.copies.with_label_values(&[name.as_str(), state]).set(value.into());
+        }
+        let ready = conditions::find(&status.conditions, conditions::READY)
+            .is_some_and(|ready| ready.is_true());
+        self.ready.with_label_values(&[&name]).set(ready.into());
+    }
+
+    pub(crate) fn remove_owner(&self, owner: &Owner) {
+        let name = owner.to_string();
+        STATES
+            .into_iter()
+            .for_each(|state| _ = self.copies.remove_label_values(&[name.as_str(), state]));
+        _ = self.ready.remove_label_values(&[&name]);
+    }
+}
+
+impl MemberMetrics {
+    pub(crate) fn arrived(&self, delay: Duration) {
+        self.delay.observe(delay.as_secs_f64());
+    }
+
+    pub(crate) fn set_queue(&self, depth: usize, age: Duration) {
+        self.depth.set(depth as i64);
+        self.age.set(age.as_secs_f64());
+    }
+}

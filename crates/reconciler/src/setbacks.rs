@@ -1,0 +1,222 @@
+//! What went wrong with some of a member's keys, and when each is due again.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::Duration,
+};
+
+use confed_api::Problem;
+use confed_model::{Digest, ObjectKey};
+use tokio::time::Instant;
+
+use crate::queue::Job;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// So many repairs in quick succession are taken for people's edits; more are a fight.
+const FREE_REPAIRS: u32 = 8;
+/// A repair that stands for this long ends the fight.
+const PEACE: Duration = Duration::from_secs(30);
+/// After this many failures in a row, a member gets one retry a tick, however many are due.
+const LOSING_STREAK: u32 = 32;
+
+#[derive(Debug, Default)]
+pub(crate) struct Setbacks {
+    failures: HashMap<ObjectKey, Failure>,
+    fights: HashMap<ObjectKey, Fight>,
+    timers: HashMap<ObjectKey, (Instant, Job)>,
+    schedule: BTreeSet<(Instant, ObjectKey)>,
+    streak: u32,
+}
+
+#[derive(Debug)]
+struct Failure {
+    count: u32,
+    problem: Option<Problem>,
+    until: Instant,
+}
+
+#[derive(Debug)]
+struct Fight {
+    content: Digest,
+    repairs: u32,
+    last: Instant,
+    /// When the last repair was first seen undone.
+    undone: Option<Instant>,
+}
+
+fn pause(doublings: u32) -> Duration {
+    (FIRST_PAUSE * (1 << doublings.min(16))).min(LONGEST_PAUSE)
+}
+
+impl Setbacks {
+    /// Notes a failure, and returns when to try again. One with no `problem` is a lost race,
+    /// which is tried again at once unless it keeps happening.
+    pub(crate) fn fail(
+        &mut self,
+        key: &ObjectKey,
+        problem: Option<Problem>,
+        at_least: Duration,
+        now: Instant,
+    ) -> Instant {
+        let count = self.failures.get(key).map_or(0, |failure| failure.count);
+        let wait = match problem {
+            None if count < 3 => Duration::ZERO,
+            _ => pause(count).mul_f64(0.75 + fastrand::f64() / 4.0).max(at_least),
+        };
+        self.streak += u32::from(problem.is_some());
+        self.failures.insert(key.clone(), Failure { count: count + 1, problem, until: now + wait });
+        now + wait
+    }
+
+    /// The member took a request.
+    pub(crate) fn end_streak(&mut self) {
+        self.streak = 0;
+    }
+
+    pub(crate) fn forget_failure(&mut self, key: &ObjectKey) {
+        self.failures.remove(key);
+    }
+
+    pub(crate) fn problem(&self, key: &ObjectKey) -> Option<&Problem> {
+        self.failures.get(key)?.problem.as_ref()
+    }
+
+    /// Whether a failure of `key` is worth a line in the log: its first, and not one of a long run.
+    pub(crate) fn is_news(&self, key: &ObjectKey) -> bool {
+        self.streak < LOSING_STREAK && self.problem(key).is_none()
+    }
+
+    /// Until when `key` is backed off after a failure.
+    pub(crate) fn backed_off(&self, key: &ObjectKey, now: Instant) -> Option<Instant> {
+        self.failures.get(key).map(|failure| failure.until).filter(|until| *until > now)
+    }
+
+    /// What is wanted has changed, which may be the remedy, so the next attempt need not wait.
+    pub(crate) fn pardon(&mut self, key: &ObjectKey, now: Instant) {
+        if let Some(failure) = self.failures.get_mut(key) {
+            failure.until = now;
+        }
+    }
+
+    /// The member is back, so what failed while it was away says nothing.
+    pub(crate) fn forget_failures(&mut self) {
+        self.failures.clear();
+        self.streak = 0;
+    }
+
+    /// Asks to write `content` again after the copy changed. In a fight, returns until when that must wait.
+    pub(crate) fn hold_repair(
+        &mut self,
+        key: &ObjectKey,
+        content: Digest,
+        now: Instant,
+    ) -> Option<Instant> {
+        let new = || Fight { content, repairs: 0, last: now, undone: None };
+        let fight = self.fights.entry(key.clone()).or_insert_with(new);
+        if fight.content != content || *fight.undone.get_or_insert(now) > fight.last + PEACE {
+            *fight = new();
+        }
+        let allowed = fight.last
+            + fight
+                .repairs
+                .checked_sub(FREE_REPAIRS)
+                .map_or(Duration::ZERO, |extra| pause(extra + 2));
+        if allowed > now {
+            return Some(allowed);
+        }
+        *fight = Fight { repairs: fight.repairs + 1, ..new() };
+        None
+    }
+
+    /// Has `key` decided again at `when`, or at an earlier time that was already set.
+    pub(crate) fn wake_at(&mut self, key: &ObjectKey, mut when: Instant, mut job: Job) {
+        if let Some((earlier, waiting)) = self.timers.remove(key) {
+            self.schedule.remove(&(earlier, key.clone()));
+            when = when.min(earlier);
+            job.merge(waiting);
+        }
+        self.timers.insert(key.clone(), (when, job));
+        self.schedule.insert((when, key.clone()));
+    }
+
+    /// The keys whose time has come. Call it once a tick.
+    pub(crate) fn take_due(&mut self, now: Instant) -> Vec<(ObjectKey, Job)> {
+        let most = if self.streak >= LOSING_STREAK { 1 } else { usize::MAX };
+        let mut due = Vec::new();
+        while due.len() < most && self.schedule.first().is_some_and(|(when, _)| *when <= now) {
+            let entry =
+                self.schedule.pop_first().and_then(|(_, key)| self.timers.remove_entry(&key));
+            due.extend(entry.map(|(key, (_, job))| (key, job)));
+        }
+        due
+    }
+
+    pub(crate) fn forget_old(&mut self, now: Instant) {
+        self.fights.retain(|_, fight| now < fight.last + LONGEST_PAUSE + PEACE);
+        self.failures.retain(|key, failure| {
+            now < failure.until + 10 * LONGEST_PAUSE || self.timers.contains_key(key)
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use confed_model::Kind;
+
+    use super::*;
+    use crate::queue::Priority;
+
+    fn key(number: u32) -> ObjectKey {
+        ObjectKey::new(Kind::secret(), "shop", &number.to_string())
+    }
+
+    fn fail(setbacks: &mut Setbacks, number: u32, now: Instant) -> Duration {
+        setbacks.fail(&key(number), Some(Problem::new("Forbidden", "")), Duration::ZERO, now) - now
+    }
+
+    #[test]
+    fn backoff_grows_to_a_cap_resets_on_success_and_is_forgotten() {
+        let (mut setbacks, now) = (Setbacks::default(), Instant::now());
+        let pauses: Vec<_> = (0..40).map(|_| fail(&mut setbacks, 0, now)).collect();
+        assert!(
+            pauses[0] <= FIRST_PAUSE
+                && pauses[39] > LONGEST_PAUSE / 2
+                && pauses[39] <= LONGEST_PAUSE
+        );
+        setbacks.forget_failure(&key(0));
+        assert!(fail(&mut setbacks, 0, now) <= FIRST_PAUSE);
+        setbacks.forget_old(now + 11 * LONGEST_PAUSE);
+        assert!(setbacks.problem(&key(0)).is_none());
+    }
+
+    #[test]
+    fn a_member_that_refuses_everything_gets_one_retry_a_tick() {
+        let (mut setbacks, now) = (Setbacks::default(), Instant::now());
+        for number in 0..100 {
+            fail(&mut setbacks, number, now);
+            setbacks.wake_at(&key(number), now, Job::new(Priority::Normal, now));
+        }
+        assert_eq!(setbacks.take_due(now).len(), 1);
+        setbacks.end_streak();
+        assert_eq!(setbacks.take_due(now).len(), 99);
+    }
+
+    #[test]
+    fn a_fight_slows_down_until_the_content_changes_or_peace_returns() {
+        let (mut setbacks, start) = (Setbacks::default(), Instant::now());
+        let (content, mut now, mut repairs) = (Digest::of_bytes(b"a"), start, 0);
+        while now < start + Duration::from_secs(600) {
+            match setbacks.hold_repair(&key(0), content, now) {
+                Some(until) => now = until,
+                None => repairs += 1,
+            }
+        }
+        assert!((20..30).contains(&repairs), "{repairs}");
+        assert_eq!(setbacks.hold_repair(&key(0), content, now), None);
+        let later = now + PEACE * 3 / 2;
+        assert_eq!(setbacks.hold_repair(&key(0), content, later), None);
+        (0..=FREE_REPAIRS).for_each(|_| _ = setbacks.hold_repair(&key(0), content, later));
+        assert_eq!(setbacks.hold_repair(&key(0), Digest::of_bytes(b"b"), later), None);
+    }
+}
