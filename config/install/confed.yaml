@@ -61,7 +61,7 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get, list, watch]
-  - apiGroups: ["", events.k8s.io]
+  - apiGroups: [""]
     resources: [events]
     verbs: [create]
   # The allowed kinds. Sources are only ever read.
@@ -148,7 +148,11 @@ rules:
   # The last known good settings.
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [create, update, patch]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [confed-settings-status]
+    verbs: [update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

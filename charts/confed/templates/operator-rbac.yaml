@@ -30,7 +30,7 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get, list, watch]
-  - apiGroups: ["", events.k8s.io]
+  - apiGroups: [""]
     resources: [events]
     verbs: [create]
   # The allowed kinds. Sources are only ever read.
@@ -72,7 +72,11 @@ rules:
   # The last known good settings.
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [create, update, patch]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [confed-settings-status]
+    verbs: [update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

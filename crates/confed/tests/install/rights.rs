@@ -129,6 +129,7 @@ async fn the_charts_rights_are_enough_for_the_operator_and_reach_no_further() {
         format!("patch deployments -n {ns}"),
         format!("patch propagations -n {ns}"),
         format!("get pods -n {ns}"),
+        format!("update configmaps/confed-settings -n {NAMESPACE}"),
         format!("update leases/other -n {NAMESPACE}"),
         format!("create serviceaccounts --subresource token -n {NAMESPACE}"),
         "create memberclusters".to_owned(),
