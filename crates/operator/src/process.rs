@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use confed_client::Cluster;
-use confed_federated_updater::Gate;
+use confed_reconciler::Gate;
 use tokio::{
     net::TcpListener,
     signal::unix::{Signal, SignalKind, signal},

@@ -43,11 +43,14 @@ impl Status {
         Self { phase: Arc::new(Mutex::new(Phase::Starting)), term: Arc::default() }
     }
 
-    /// Moves to `next`, and logs it if that is a change.
+    /// Moves to `next`, and logs it if that is a change. Stopping is final.
     pub(crate) fn enter(&self, next: Phase) {
-        if std::mem::replace(&mut *self.phase.lock(), next.clone()) == next {
+        let mut phase = self.phase.lock();
+        if *phase == next || *phase == Phase::Stopping {
             return;
         }
+        *phase = next.clone();
+        drop(phase);
         match next {
             Phase::Starting => {}
             Phase::Blocked(reason) => tracing::warn!("{reason}"),

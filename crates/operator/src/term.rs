@@ -5,8 +5,8 @@
 use std::time::Duration;
 
 use confed_client::{Cause, Cluster};
-use confed_federated_updater::Gate;
 use confed_model::{Kind, Tuning, marks};
+use confed_reconciler::{Gate, Reconciler};
 use prometheus::Registry;
 use tokio::{
     runtime::{self, Runtime},
@@ -21,7 +21,8 @@ use crate::{
     status::{Phase, Status},
 };
 
-const TICK: Duration = Duration::from_millis(250);
+const READY_POLL: Duration = Duration::from_millis(50);
+const SLOW_POLL: Duration = Duration::from_secs(1);
 
 /// Dropping it closes the gate, ends every task and withdraws the term's metrics.
 pub(crate) struct Term {
@@ -47,7 +48,14 @@ impl Term {
             .enable_all()
             .build()
             .map_err(Error::Runtime)?;
-        let reconciler = tuning;
+        let reconciler = confed_reconciler::Options::new(
+            host.clone(),
+            &options.namespace,
+            &options.installation.federation,
+            options.installation.allowed_kinds.clone(),
+            tuning,
+            gate.clone(),
+        );
         let (registry, stop) = (Registry::new(), CancellationToken::new());
         status.enter(Phase::Loading);
         status.begin_term(registry.clone());
@@ -79,8 +87,8 @@ impl Drop for Term {
 
 async fn work(
     host: Cluster,
-    _options: watch::Receiver<Tuning>,
-    _registry: Registry,
+    options: confed_reconciler::Options,
+    registry: Registry,
     status: Status,
     stop: CancellationToken,
 ) {
@@ -88,12 +96,14 @@ async fn work(
         return;
     }
     status.enter(Phase::Loading);
-    while stop.run_until_cancelled(sleep(TICK / 5)).await.is_some() {
-        if true {
-            status.enter(Phase::Leading);
-            stop.cancelled().await;
-        }
+    let reconciler = Reconciler::start(options, &registry);
+    let mut pause = READY_POLL;
+    while stop.run_until_cancelled(sleep(pause)).await.is_some() {
+        let is_ready = reconciler.is_ready();
+        status.enter(if is_ready { Phase::Leading } else { Phase::Loading });
+        pause = if is_ready { SLOW_POLL } else { READY_POLL };
     }
+    reconciler.drain().await;
 }
 
 async fn await_crds(host: &Cluster, status: &Status) {
@@ -107,7 +117,7 @@ async fn await_crds(host: &Cluster, status: &Status) {
                 ),
                 _ => format!("cannot look up {kind} on the host: {error}"),
             }));
-            sleep(TICK * 4).await;
+            sleep(SLOW_POLL).await;
         }
     }
 }

@@ -5,8 +5,8 @@ mod machine;
 use std::time::{Duration, Instant};
 
 use confed_client::{Cause, Cluster};
-use confed_federated_updater::Gate;
 use confed_model::{Action, Kind, ObjectKey, Operation};
+use confed_reconciler::Gate;
 use serde_json::{Value, json};
 use tokio::time::{sleep, sleep_until};
 
