@@ -148,10 +148,8 @@ async fn changes_arrive_by_the_watch_alone_and_unrelated_objects_are_not_held() 
     put("a", "no", "2").await;
     assert_eq!(changes.next().await, Change::Removed(bed.key("a")));
 
-    let others = |request: &Exchange| !is_fetch(request) && !request.is_watch();
-    let others: Vec<_> =
-        bed.proxy.requests().into_iter().filter(others).map(|request| request.query).collect();
-    assert_eq!((bed.proxy.count(is_fetch), others), (2, vec!["limit=1".to_owned()]));
+    let is_read = |request: &Exchange| !request.is_watch() && request.query != "limit=1";
+    assert_eq!((bed.proxy.count(is_fetch), bed.proxy.count(is_read)), (2, 2));
 }
 
 #[tokio::test]

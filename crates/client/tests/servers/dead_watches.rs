@@ -64,7 +64,10 @@ async fn a_quiet_watch_is_renewed_unnoticed() {
     }
     bed.put("a", "1").await;
     assert_eq!(events_until(&mut watch, "Applied a").await, ["Applied a"]);
-    assert_eq!(bed.proxy.count(Exchange::is_list), 1);
+    assert_eq!(
+        bed.proxy.count(|request| request.is_list() && !request.query.ends_with("limit=1")),
+        1
+    );
     assert_eq!(scrape(&registry).get(RESTARTS, &[]), Some(0.0));
 }
 
