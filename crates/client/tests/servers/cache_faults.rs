@@ -12,7 +12,7 @@ use serde_json::json;
 use crate::{
     Bed,
     cache_sharing::{MOMENT, cache, follow, is_fetch, names},
-    connect, widgets,
+    connect,
 };
 
 #[tokio::test]
@@ -130,7 +130,7 @@ async fn a_kind_that_is_not_served_is_an_error_until_it_is_and_again_after() {
     let (reference, _) = follow(&cache, Query::new(Kind::new(&group, "Widget"))).await;
     assert_eq!(reference.read().await.unwrap_err().cause(), Cause::KindMissing);
 
-    bed.server.create(widgets(&group)).await;
+    bed.serve_widgets(&group).await;
     let metadata = json!({"namespace": bed.ns, "name": "a"});
     let is_live = |request: &Exchange| request.is_watch() && request.status == Some(200);
     eventually("the watch", || async { bed.proxy.count(is_live) > 0 }).await;

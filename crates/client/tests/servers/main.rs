@@ -16,7 +16,7 @@ mod watches;
 use bytes::Bytes;
 use confed_client::{Cluster, Query, Watch, WatchEvent};
 use confed_model::{Action, Kind, ObjectKey, Operation};
-use confed_testbed::{ApiServer, Kubeconfig, Metrics, PATIENCE, Proxy, config_map};
+use confed_testbed::{ApiServer, Kubeconfig, Metrics, PATIENCE, Proxy, config_map, eventually};
 use futures::StreamExt;
 use prometheus::{Registry, TextEncoder};
 use serde_json::{Value, json};
@@ -42,6 +42,22 @@ impl Bed {
 
     fn query(&self) -> Query {
         Query::new(Kind::config_map()).in_namespace(&self.ns)
+    }
+
+    /// Installs [`widgets`], and waits for discovery, in which versions appear one at a time.
+    async fn serve_widgets(&self, group: &str) {
+        self.server.create(widgets(group)).await;
+        for (path, field, count) in
+            [("/v1", "resources", 1), ("/v2", "resources", 1), ("", "versions", 2)]
+        {
+            let path = format!("/apis/{group}{path}");
+            eventually(&path, || async {
+                let document = self.server.request("GET", &path, &Value::Null).await;
+                document
+                    .is_ok_and(|document| document[field].as_array().map(Vec::len) == Some(count))
+            })
+            .await;
+        }
     }
 
     /// Sets the key `v` of a ConfigMap, not through the proxy.

@@ -8,7 +8,7 @@ use confed_testbed::{Admission, Fault, Webhook, config_map, eventually, secret};
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::json;
 
-use crate::{Bed, connect, operation, widgets};
+use crate::{Bed, connect, operation};
 
 #[tokio::test]
 async fn each_action_is_one_request_and_keeps_its_preconditions() {
@@ -165,7 +165,7 @@ async fn discovery_is_asked_once_and_notices_a_kind_coming_and_going() {
     let key = ObjectKey::new(Kind::new(&group, "Widget"), &bed.ns, "a");
     assert_eq!(bed.cluster.get(&key).await.unwrap_err().cause(), Cause::KindMissing);
 
-    bed.server.create(widgets(&group)).await;
+    bed.serve_widgets(&group).await;
     eventually("the kind to be served", || bed.cluster.get(&key)).await;
     let before = bed.proxy.requests().len();
     let resource = bed.cluster.resource(key.kind(), None).await.unwrap();

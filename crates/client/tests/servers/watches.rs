@@ -9,7 +9,7 @@ use futures::StreamExt;
 use prometheus::Registry;
 use serde_json::json;
 
-use crate::{Bed, connect, events_until, operation, scrape, widgets};
+use crate::{Bed, connect, events_until, operation, scrape};
 
 #[tokio::test]
 async fn it_lists_then_follows_what_matches() {
@@ -112,7 +112,7 @@ async fn a_deleted_crd_is_reported_and_its_return_is_listed() {
         ["Listing", "Failed KindMissing"]
     );
     for name in ["first", "second"] {
-        bed.server.create(widgets(&group)).await;
+        bed.serve_widgets(&group).await;
         events_until(&mut watch, "Synced").await;
         let metadata = json!({"namespace": bed.ns, "name": name});
         bed.server.create(json!({"apiVersion": format!("{group}/v1"), "kind": "Widget", "metadata": metadata})).await;
@@ -127,7 +127,7 @@ async fn a_deleted_crd_is_reported_and_its_return_is_listed() {
 async fn an_object_too_deep_to_parse_hides_no_other() {
     let bed = Bed::new().await;
     let group = format!("{}.example.com", bed.ns);
-    bed.server.create(widgets(&group)).await;
+    bed.serve_widgets(&group).await;
     let query = Query::new(Kind::new(&group, "Widget"));
     let mut watch = bed.cluster.watch(query.clone(), WatchMetrics::default());
     events_until(&mut watch, "Synced").await;
@@ -135,7 +135,7 @@ async fn an_object_too_deep_to_parse_hides_no_other() {
     for (name, spec) in [("deep", deep), ("plain", json!({}))] {
         let metadata = json!({"namespace": bed.ns, "name": name});
         let widget = json!({"apiVersion": format!("{group}/v2"), "kind": "Widget", "metadata": metadata, "spec": spec});
-        bed.cluster.execute(&operation(Action::Create, &widget)).await.unwrap();
+        bed.cluster.execute(&operation(Action::Create, &widget).at_version("v2")).await.unwrap();
     }
     assert_eq!(events_until(&mut watch, "Applied plain").await, ["Applied deep", "Applied plain"]);
 
