@@ -335,7 +335,8 @@ spec:
   validations:
     - expression: >-
         object.spec.?onConflict.orValue('') != 'Overwrite' ||
-        authorizer.requestResource.check('overwrite').allowed()
+        authorizer.group('confed.dev').resource('propagations').namespace(request.namespace)
+        .name(object.metadata.name).check('overwrite').allowed()
       reason: Forbidden
       message: >-
         onConflict: Overwrite needs the verb "overwrite" on propagations, which the ClusterRole

@@ -13,7 +13,6 @@ async fn install_failover_upgrade_and_uninstall_lose_nothing() {
         let address = member.url().trim_start_matches("https://");
         let mut values = json!({"hostAliases": [{"ip": address, "hostnames": ["eu.test"]}]});
         nodes.deploy(values.clone()).await;
-        the_control_plane_accepts_the_budget_and_the_policies(host).await;
 
         let credentials = member.kubeconfig().with_server("https://eu.test");
         host.register_member("eu", &credentials, &json!({})).await;
@@ -46,6 +45,7 @@ async fn install_failover_upgrade_and_uninstall_lose_nothing() {
         edit("upgraded").await;
         assert_eq!(copy_at("upgraded").await, uid);
         the_upgrade_is_in_force(nodes).await;
+        the_control_plane_accepts_the_budget_and_the_policies(host).await;
 
         nodes.helm(&["uninstall", "confed", "--wait"]).await.success();
         eventually_eq("the number of pods", 0, || async {
