@@ -22,7 +22,7 @@ use crate::{
     term::Term,
 };
 
-/// A member that hangs must not hold up the handover. Whatever is cut off, the next leader repairs.
+/// A backstop for the reconciler's own, shorter limit. What is cut off, the next leader repairs.
 const DRAIN_LIMIT: Duration = Duration::from_secs(5);
 
 /// How long the last writes to the host may take.
