@@ -91,7 +91,7 @@ pub(crate) fn client_config(pem: &str) -> rustls::ClientConfig {
 }
 
 pub(crate) fn new_key() -> KeyPair {
-    KeyPair::generate().expect("generate a key")
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).expect("generate a key")
 }
 
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, which loopback does not need")]
