@@ -7,7 +7,7 @@ use confed_client::{Cause, Cluster};
 use confed_model::Kind;
 use confed_operator::{Installation, lease_key};
 
-use crate::kubeconfig;
+use crate::{kubeconfig, print};
 
 /// Flags that are accepted anywhere on the command line.
 #[derive(Debug, clap::Args)]
@@ -46,9 +46,22 @@ impl Globals {
         kubeconfig::load(file.or(self.kubeconfig.as_deref()), context).await
     }
 
+    /// The namespace from `-n`, if that was given.
+    pub(crate) fn namespace(&self) -> Option<&str> {
+        self.namespace.as_deref()
+    }
+
     /// The operator's namespace on the host.
     pub(crate) fn confed_namespace(&self) -> &str {
         &self.confed_namespace
+    }
+
+    /// For commands on which `-n` has no effect, and is likely meant as `--confed-namespace`.
+    pub(crate) fn warn_of_namespace(&self) {
+        let used = &self.confed_namespace;
+        if self.namespace.as_ref().is_some_and(|given| given != used) {
+            print::warning(format_args!("-n has no effect here; --confed-namespace is {used}"));
+        }
     }
 
     /// Prepares to talk to the host. No request is made yet.

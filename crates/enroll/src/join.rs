@@ -12,7 +12,7 @@ use crate::{
     account::{self, Account},
     error::{During, Error},
     rights::{Access, RESTARTS_WORKLOADS, Right, missing_rights},
-    roster::{self, CLUSTER_ID, KEPT, RENEWED, Roster},
+    roster::{self, CLUSTER_ID, JOINED_AS, KEPT, RENEWED, Roster},
     secret::Store,
     stored::{self, User},
     verify,
@@ -86,6 +86,8 @@ pub struct Joined {
     pub expires: Option<Timestamp>,
     /// What the caller should know, a sentence each.
     pub warnings: Vec<String>,
+    /// The expiry of the token that was replaced. A status that shows it is about the old token.
+    pub(crate) replaced: Option<Timestamp>,
 }
 
 /// Makes the cluster of `config`, which is trusted and used only for this call, a member.
@@ -119,6 +121,9 @@ pub async fn join(
         Credentials::Kept => join.with_kept(&rights, &mut joined).await?,
     }
     host.execute(&registration).await.during("register the member")?;
+    let earlier =
+        roster.own.and_then(|it| it["status"]["credentialsExpireAt"].as_str()?.parse().ok());
+    joined.replaced = earlier.filter(|old| joined.expires.is_some_and(|new| new != *old));
     Ok(joined)
 }
 
@@ -149,7 +154,11 @@ fn registration(options: &JoinOptions, id: &str, secret: &Store, exists: bool) -
     let mut member = json!({
         "apiVersion": API_VERSION,
         "kind": "MemberCluster",
-        "metadata": {"name": options.name, "labels": options.labels, "annotations": {CLUSTER_ID: id}},
+        "metadata": {
+            "name": options.name,
+            "labels": options.labels,
+            "annotations": {CLUSTER_ID: id, JOINED_AS: options.access.federation},
+        },
         "spec": {"credentials": {"secretName": secret.key.name(), "key": secret.entry}},
     });
     if options.access.flow_control {

@@ -9,10 +9,16 @@ use confed_model::{Kind, ObjectKey, marks};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use crate::error::{During, Error};
+use crate::{
+    Joined,
+    error::{During, Error},
+};
 
 /// Annotation on a joined MemberCluster: the cluster's ID, known before any operator has run.
 pub(crate) const CLUSTER_ID: &str = "confed.dev/cluster-id";
+
+/// Annotation on a joined MemberCluster: the installation whose account was made in it.
+pub(crate) const JOINED_AS: &str = "confed.dev/joined-as";
 
 /// The value of [`marks::INTERNAL`] on a Secret whose token the operator renews.
 pub(crate) const RENEWED: &str = "credentials";
@@ -103,18 +109,22 @@ pub(crate) fn readiness(member: &MemberCluster) -> Option<&Condition> {
     (ready.observed_generation >= member.metadata.generation).then_some(ready)
 }
 
-/// Waits for at most `patience` until the operator finds the member `name` Ready.
+/// Waits for at most `patience` until the operator finds the member `name` Ready after `joined`.
 ///
-/// Returns its Ready condition, true or not, or `None` if no operator has looked at it.
+/// Returns its Ready condition, true or not, or `None` if no operator has looked at it since.
 pub async fn await_ready(
     host: &Cluster,
     name: &str,
+    joined: &Joined,
     patience: Duration,
 ) -> Result<Option<Condition>, Error> {
-    // Other reasons may date from before the credentials changed, but no credentials lift a fence.
-    let settled = |it: &Condition| it.is_true() || is_fenced(it);
-    let member = poll(host, name, patience, |it| readiness(it).is_some_and(settled)).await?;
-    Ok(readiness(&member).cloned())
+    let verdict = |member: &MemberCluster| {
+        let expiry = member.status.as_ref()?.credentials_expire_at.as_ref().map(|time| time.0);
+        readiness(member).filter(|_| expiry.is_none() || expiry != joined.replaced).cloned()
+    };
+    // Other failures may pass as the new credentials take effect, but no credentials lift a fence.
+    let settled = |it: Condition| it.is_true() || is_fenced(&it);
+    Ok(verdict(&poll(host, name, patience, |it| verdict(it).is_some_and(settled)).await?))
 }
 
 fn is_fenced(ready: &Condition) -> bool {

@@ -11,7 +11,7 @@ use crate::{
     error::{During, Error},
     objects,
     rights::Access,
-    roster::{self, RENEWED, Roster},
+    roster::{self, JOINED_AS, RENEWED, Roster},
     verify::{self, PATIENCE},
 };
 
@@ -23,7 +23,7 @@ pub struct UnjoinOptions {
     pub name: String,
     /// The operator's namespace on the host.
     pub namespace: String,
-    /// The installation's name.
+    /// The installation's name, for a member that was not registered by join, which records it.
     pub federation: String,
     /// The caller's own way into the member. Without it, the stored credentials are used.
     pub member: Option<kube::Config>,
@@ -57,6 +57,10 @@ pub async fn unjoin(host: &Cluster, options: &UnjoinOptions) -> Result<Unjoined,
     let secret_name = record["spec"]["credentials"]["secretName"].as_str().unwrap_or(name);
     let secret_key = ObjectKey::new(Kind::secret(), &options.namespace, secret_name);
     let secret = host.get(&secret_key).await.during(format!("read {secret_key} on the host"))?;
+    let joined_as = record["metadata"]["annotations"][JOINED_AS].as_str();
+    // It goes into commands that the caller may run.
+    let is_name = |it: &&str| it.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+    let federation = joined_as.filter(is_name).unwrap_or(&options.federation);
     let reached = reach(host, record, options).await;
     if let (Ok((_, id)), Some(known)) = (&reached, roster::cluster_id_of(record))
         && id != known
@@ -74,7 +78,7 @@ pub async fn unjoin(host: &Cluster, options: &UnjoinOptions) -> Result<Unjoined,
         Ok((member, id)) => match roster.twin(&id) {
             Some(twin) => Ok(Some(format!("the cluster is still the member {twin:?}"))),
             None => {
-                let cleaning = clean(host, &member, record, options, has_account);
+                let cleaning = clean(host, &member, record, federation, options, has_account);
                 let late = |_| Err(Error::Unusable("the member stopped answering".into()));
                 timeout(PATIENCE * 2, cleaning).await.unwrap_or_else(late)
             }
@@ -83,7 +87,7 @@ pub async fn unjoin(host: &Cluster, options: &UnjoinOptions) -> Result<Unjoined,
     match cleaned {
         Ok(note) => unjoined.notes.extend(note),
         Err(error) => {
-            let remedy = removal_commands(&options.federation);
+            let remedy = removal_commands(federation);
             unjoined.unfinished = Some(format!("{error}. To finish, run in the member:\n{remedy}"));
         }
     }
@@ -114,10 +118,10 @@ async fn clean(
     host: &Cluster,
     member: &Cluster,
     record: &Value,
+    federation: &str,
     options: &UnjoinOptions,
     has_account: bool,
 ) -> Result<Option<String>, Error> {
-    let federation = &options.federation;
     if !release_claim(host, federation, member).await? {
         return Ok(Some("another host holds the member, so its service account stays".into()));
     }

@@ -50,8 +50,9 @@ pub(crate) async fn leads_to(
             }
             Err(error) if Instant::now() >= settled => {
                 return Err(Error::Unusable(format!(
-                    "{what} refuses the operator's credentials ({error}); if that is a proxy \
-                     which takes no service-account tokens, use --server or --keep-credentials"
+                    "{what} refuses the operator's credentials ({error}); check that it is the \
+                     same cluster, and for a proxy that takes no service-account tokens, use \
+                     --server or --keep-credentials"
                 )));
             }
             Err(_) => sleep(Duration::from_millis(250)).await,

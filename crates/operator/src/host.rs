@@ -33,14 +33,18 @@ impl HostError {
     }
 }
 
+/// Awaits a `request` to `host`. After a timeout the next one gets a new connection, since a dead
+/// one would not be noticed before the mandate ends.
 pub(crate) async fn in_time<T>(
+    host: &Cluster,
     request: impl Future<Output = Result<T, confed_client::Error>>,
 ) -> Result<T, HostError> {
-    Ok(tokio::time::timeout(DEADLINE, request).await.map_err(|_| HostError::Timeout)??)
+    let answer = tokio::time::timeout(DEADLINE, request).await;
+    Ok(answer.inspect_err(|_| host.reconnect()).map_err(|_| HostError::Timeout)??)
 }
 
 pub(crate) async fn get(host: &Cluster, key: &ObjectKey) -> Result<Option<Value>, HostError> {
-    in_time(host.get(key)).await
+    in_time(host, host.get(key)).await
 }
 
 /// Replaces the version of `object` that it names, or creates it if it names none.
@@ -52,5 +56,5 @@ pub(crate) async fn save(
     let body = object.to_string().into();
     let exists = object["metadata"]["resourceVersion"].is_string();
     let action = if exists { Action::Replace(body) } else { Action::Create(body) };
-    in_time(host.execute(&Operation::new(key.clone(), action))).await
+    in_time(host, host.execute(&Operation::new(key.clone(), action))).await
 }

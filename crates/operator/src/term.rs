@@ -109,7 +109,7 @@ async fn work(
 async fn await_crds(host: &Cluster, status: &Status) {
     for name in ["MemberCluster", "Propagation", "ClusterPropagation"] {
         let kind = Kind::new(marks::GROUP, name);
-        while let Err(error) = host::in_time(host.resource(&kind, None)).await {
+        while let Err(error) = host::in_time(host, host.resource(&kind, None)).await {
             status.enter(Phase::Blocked(match error.cause() {
                 Some(Cause::KindMissing) => format!(
                     "the host has no CRD for {kind}; waiting for it. Install the Helm chart, or \

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use confed_api::GoDuration;
-use confed_enroll::{Access, Credentials, JoinOptions};
+use confed_enroll::{Access, Credentials, JoinOptions, Joined};
 
 use crate::{
     context::{Context, Globals, InstallationFlags},
@@ -80,6 +80,7 @@ pub(crate) struct Args {
 
 impl Args {
     pub(crate) async fn run(self, globals: &Globals) -> anyhow::Result<Exit> {
+        globals.warn_of_namespace();
         let context = globals.connect().await?;
         let (file, member_context) = (self.member_kubeconfig, self.member_context);
         let member = globals.other_config(file.as_deref(), member_context.as_deref()).await?;
@@ -108,13 +109,14 @@ impl Args {
         if self.timeout.get().is_zero() {
             return Ok(Exit::Success);
         }
-        report_readiness(&context, &self.name, self.timeout).await
+        report_readiness(&context, &self.name, &joined, self.timeout).await
     }
 }
 
 async fn report_readiness(
     context: &Context,
     name: &str,
+    joined: &Joined,
     timeout: GoDuration,
 ) -> anyhow::Result<Exit> {
     if !context.may_have_leader().await {
@@ -123,7 +125,7 @@ async fn report_readiness(
         return Ok(Exit::Success);
     }
     let (tone, state, exit) =
-        match confed_enroll::await_ready(&context.host, name, timeout.get()).await? {
+        match confed_enroll::await_ready(&context.host, name, joined, timeout.get()).await? {
             Some(ready) if ready.is_true() => (Tone::Good, "Ready".to_owned(), Exit::Success),
             Some(it) => {
                 (Tone::Bad, format!("not Ready ({}): {}", it.reason, it.message), Exit::Negative)

@@ -56,6 +56,7 @@ impl Args {
         if let Some(file) = &self.check_settings {
             return check_settings(file);
         }
+        globals.warn_of_namespace();
         let host = block_on(globals.host_config())?;
         let installation = Installation::new(&self.federation, &self.allowed_kinds);
         let options = Options::new(host, globals.confed_namespace(), installation, self.listen);

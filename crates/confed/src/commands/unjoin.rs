@@ -35,7 +35,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "NAME")]
     member_context: Option<String>,
 
-    /// The installation's name [default: the operator's, or "default"]
+    /// The installation's name, for a member registered by YAML [default: the operator's]
     #[arg(long, value_name = "NAME", value_parser = federation_name)]
     federation: Option<String>,
 }

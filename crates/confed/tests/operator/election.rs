@@ -64,6 +64,23 @@ async fn a_leader_cut_off_from_the_host_stands_down_and_leads_again_in_the_same_
 }
 
 #[tokio::test]
+async fn a_connection_that_dies_in_silence_is_replaced_before_the_lease_runs_out() {
+    let installation = Installation::new().await;
+    let proxy = Proxy::start(&installation.host);
+    let operator = installation.pod("a").kubeconfig(&proxy.kubeconfig()).start().await;
+    operator.wait_leading().await;
+    let old = proxy.requests().iter().rfind(|it| it.is_for("leases")).unwrap().connection;
+    let cut = Instant::now();
+    proxy.silence_connections();
+    let renewal = eventually("a renewal on a new connection", async || {
+        let mut requests = proxy.requests().into_iter();
+        requests.find(|it| it.is_for("leases") && it.is_write() && it.connection > old)
+    });
+    let pause = renewal.await.at.duration_since(cut);
+    assert!(pause < Duration::from_secs(15), "{pause:?}");
+}
+
+#[tokio::test]
 async fn a_thawed_leader_writes_nothing_and_stands_by() {
     let pair = Pair::new().await;
     let proxy = Proxy::start(&pair.member);
@@ -114,7 +131,11 @@ async fn a_restore_of_the_host_ends_the_term() {
     }
     pair.host.restore(&snapshot).await;
     // On a slow machine the restore outlasts the mandate, which ends the term as well.
-    eventually("a second term", async || operator.logs().matches("became the leader").count() == 2)
+    eventually("a second term", async || operator.logs().matches("became the leader").count() >= 2)
         .await;
     operator.wait_leading().await;
+    let log = operator.logs();
+    let reason = log.lines().find(|line| line.contains("no longer the leader")).unwrap();
+    println!("{reason}");
+    assert!(reason.contains("went backwards") || reason.contains("in time"), "{reason}");
 }

@@ -73,17 +73,16 @@ async fn a_server_is_checked_if_it_can_be_reached_and_trusted_if_not() {
     assert_refused(elsewhere, &format!("the server {}", pair.host.url()));
     assert!(!pair.host.exists("Secret", NAMESPACE, "eu-1").await);
 
+    // The member is Ready at its old address, and that must not be taken for the answer.
+    let _operator = pair.leader().await;
+    pair.join(&[]).await.success();
     let closed = Port::reserve();
     let url = format!("https://{}", closed.address());
-    let said = pair.join(&["--server", &url]).await;
+    let said = pair.join(&["--server", &url, "--token-lifetime=1h", "--timeout=2s"]).await;
     assert!(said.stderr.contains("only the operator can tell"), "{said:?}");
-    said.success();
+    assert!(said.code == 1 && said.stdout.contains("not Ready"), "{said:?}");
     assert_eq!(pair.stored().await["clusters"][0]["cluster"]["server"], url);
-
-    let _operator = pair.leader().await;
     pair.host.wait_reason("MemberCluster", "", "eu-1", "ConnectionFailed").await;
-    let said = pair.join(&["--timeout=1s"]).await;
-    assert!(said.code == 1 && said.stdout.contains("not Ready (ConnectionFailed)"), "{said:?}");
 }
 
 #[tokio::test]

@@ -66,7 +66,7 @@ async fn the_callers_kubeconfig_removes_everything_but_only_from_the_right_clust
     pair.join(&[]).await.success();
     let unjoin = async |cluster: &ApiServer| {
         let file = format!("--member-kubeconfig={}", cluster.kubeconfig().file().display());
-        pair.confed(&["unjoin", "eu-1", &file, "--federation", &pair.federation]).await
+        pair.confed(&["unjoin", "eu-1", &file]).await
     };
     assert_refused(unjoin(&pair.host).await, "leads to another cluster");
     assert_eq!(traces(&pair).await.len(), 5);
@@ -80,7 +80,7 @@ async fn a_member_that_never_answers_is_unjoined_and_the_rest_is_spelled_out() {
     let proxy = Proxy::start(&pair.member);
     pair.join_as("eu-1", &proxy.kubeconfig(), &[]).await.success();
     proxy.inject(Fault::Hang, |_| true);
-    let said = pair.confed(&["unjoin", "eu-1", "--federation", &pair.federation]).await;
+    let said = pair.confed(&["unjoin", "eu-1"]).await;
     assert!(said.code == 0 && said.stderr.contains("no answer in 10s"), "{said:?}");
     assert!(!pair.host.exists("MemberCluster", "", "eu-1").await);
     assert!(!pair.host.exists("Secret", NAMESPACE, "eu-1").await);

@@ -164,7 +164,7 @@ impl Elector {
         let body = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
         let key = ObjectKey::new(Kind::namespace(), "", name);
         let create = Operation::new(key, Action::Create(body.to_string().into()));
-        match host::in_time(self.host.execute(&create)).await {
+        match host::in_time(&self.host, self.host.execute(&create)).await {
             Ok(_) => tracing::info!(namespace = name, "created the operator's namespace"),
             Err(error) if error.is_race() => {}
             Err(error) => return Err(HostError::NoNamespace(name.to_owned(), error.into())),

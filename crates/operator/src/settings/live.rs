@@ -226,7 +226,7 @@ impl LiveSettings {
             reason: reason.into(),
             message,
         };
-        if let Err(error) = host::in_time(self.host.publish_event(event)).await {
+        if let Err(error) = host::in_time(&self.host, self.host.publish_event(event)).await {
             tracing::warn!(%error, reason, "cannot publish an event");
         }
     }
