@@ -170,3 +170,25 @@ async fn credentials_stored_during_a_renewal_are_not_overwritten() {
     eventually("a conflict", || async { proxy.count(refused) > 0 }).await;
     assert_eq!(stored_token(host).await, theirs.token());
 }
+
+#[tokio::test]
+async fn a_host_that_lacks_the_claim_does_no_chore_either() {
+    let fleet = fleet(1).proxied().stopped().private().await;
+    let (host, member) = (&fleet.host, &fleet.members[0]);
+    let old = aged(member, &account(&fleet).await, 1800);
+    store_as_joined(host, &old).await;
+    host.patch(MEMBER, "", "eu-1", json!({"spec": {"flowControl": true}})).await;
+    let metadata = json!({"name": format!("confed-claim-{}", fleet.federation)});
+    let claim = json!({
+        "apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
+        "metadata": metadata, "spec": {"holderIdentity": "another-host"},
+    });
+    member.apply_in(NAMESPACE, claim).await;
+    fleet.operator.start().await;
+    not_ready(host, "eu-1", "ClaimedByAnotherHost").await;
+    let chore = |it: &Exchange| it.is_write() || it.path.contains("flowcontrol");
+    never("a chore", A_WHILE, || async { member.proxy().count(chore) > 0 }).await;
+
+    fleet.confed(&["takeover"]).await.success();
+    renewed(host, old.token()).await;
+}
