@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use confed_api::Problem;
 use confed_client::{Cause, Error};
-use confed_model::{MemberName, ObjectKey, Outcome};
+use confed_model::{MemberName, ObjectKey, Outcome, marks};
 use confed_planner::copy::observe;
 use tokio::time::Instant;
 
@@ -65,11 +65,20 @@ impl Engine {
                 }
                 live = Some(read);
             }
-            Ok(Done::Wrote { outcome: wrote, copy, trust }) => {
-                match copy {
-                    Some(copy) => self.store.record(name, key, copy, trust),
-                    None => forget_copy(),
-                }
+            Ok(Done::Wrote { copy: None, .. }) => {
+                forget_copy();
+                let message =
+                    format!("the member's admission removes the label {}", marks::FEDERATION);
+                member.setbacks.fail(
+                    key,
+                    Some(Problem::new("MarksRemoved", message)),
+                    Duration::ZERO,
+                    now,
+                );
+                member.unwatched.insert(key.clone());
+            }
+            Ok(Done::Wrote { outcome: wrote, copy: Some(copy), trust }) => {
+                self.store.record(name, key, copy, trust);
                 if job.from_host && wrote != Outcome::Unchanged {
                     member.metrics.arrived(now - job.since);
                 }

@@ -1,0 +1,12 @@
+# What the original Kubernetes federation controller did: every ConfigMap of every namespace,
+# in every member, whatever is there already. A namespaceSelector leaves out kube-* and confed's own.
+apiVersion: confed.dev/v1alpha1
+kind: ClusterPropagation
+metadata:
+  name: every-configmap
+spec:
+  sources:
+    - {kind: ConfigMap, namespaceSelector: {}, selector: {}}
+  placement:
+    selector: {}
+  onConflict: Overwrite

@@ -1,0 +1,17 @@
+//! Propagations, on real API servers.
+
+mod content;
+mod copying;
+mod dependencies;
+mod fights;
+mod kinds;
+mod modes;
+mod namespaces;
+mod outages;
+mod overrides;
+mod ownership;
+mod pruning;
+mod samples;
+mod schema;
+mod setup;
+mod unknown;

@@ -1,0 +1,111 @@
+//! What `kubectl apply` refuses, and what it fills in.
+
+use confed_testbed::propagation;
+use serde_json::json;
+
+use crate::setup::*;
+
+#[tokio::test]
+async fn mistakes_are_refused_with_their_remedy() {
+    let (fleet, ns) = shared("schema").await;
+    let source = |source| spec(json!([source]), json!({}));
+    let patch = |operation| named("a", json!({"overrides": [{"patch": [operation]}]}));
+    for (spec, remedy) in [
+        (source(json!({"kind": "ConfigMap"})), "give either name or selector"),
+        (
+            source(json!({"kind": "ConfigMap", "name": "a", "selector": {}})),
+            "give either name or selector",
+        ),
+        (
+            source(json!({"kind": "ConfigMap", "selector": {}, "as": "b"})),
+            "needs name instead of selector",
+        ),
+        (source(json!({"kind": "configmap", "name": "a"})), "kind"),
+        (source(json!({"kind": "ConfigMap", "name": "../../x"})), "name"),
+        (
+            source(json!({"kind": "ConfigMap", "name": "a", "type": "Opaque"})),
+            "type is for Secrets only",
+        ),
+        (
+            source(
+                json!({"kind": "Secret", "name": "a", "type": "kubernetes.io/service-account-token"}),
+            ),
+            "never copied",
+        ),
+        (
+            source(json!({"kind": "Service", "name": "a", "keys": [{"key": "a"}]})),
+            "keys is for ConfigMaps and Secrets",
+        ),
+        (
+            source(json!({"kind": "Secret", "name": "a", "withDependencies": true})),
+            "withDependencies is for workloads",
+        ),
+        (
+            source(json!({"kind": "Secret", "name": "a", "namespace": "kube-system"})),
+            "use a ClusterPropagation",
+        ),
+        (
+            source(json!({"kind": "Secret", "name": "a", "namespaceSelector": {}})),
+            "use a ClusterPropagation",
+        ),
+        (
+            source(
+                json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "name": "a"}),
+            ),
+            "RBAC kinds need a ClusterPropagation",
+        ),
+        (
+            source(
+                json!({"kind": "Secret", "selector": {"matchExpressions": [{"key": "a", "operator": "In"}]}}),
+            ),
+            "In and NotIn need values",
+        ),
+        (named("a", json!({"target": {"namespaces": ["other"]}})), "use a ClusterPropagation"),
+        (named("a", json!({"placement": {}})), "selector: {} is all members"),
+        (named("a", json!({"mode": "enforce"})), "\"Enforce\""),
+        (named("a", json!({"pruneAfter": "1d"})), "such as 30s"),
+        (named("a", json!({"pruneAfter": "-5s"})), "such as 30s"),
+        (named("a", json!({"pruneLimit": "150%"})), "from 0% to 100%"),
+        (
+            named("a", json!({"overrides": [{"source": {"kind": "Secret"}, "data": {"a": "b"}}]})),
+            "use patch for other kinds",
+        ),
+        (named("a", json!({"overrides": [{}]})), "needs data or patch"),
+        (
+            patch(json!({"op": "replace", "path": "/metadata/namespace", "value": "x"})),
+            "cannot change a copy's kind, name or namespace",
+        ),
+        (patch(json!({"op": "move", "path": "/data/a"})), "move and copy need from"),
+    ] {
+        let error = fleet
+            .host
+            .try_create(propagation(&ns, "p", spec.clone()))
+            .await
+            .expect_err(&spec.to_string());
+        assert!(error.code == 422 && error.message.contains(remedy), "{spec}: {error}");
+    }
+    let error =
+        fleet.host.try_create(propagation("", &ns, named("a", json!({})))).await.unwrap_err();
+    assert!(error.message.contains("give namespace or namespaceSelector"), "{error}");
+}
+
+#[tokio::test]
+async fn defaults_are_filled_in_and_kubectl_can_wait_and_show() {
+    let (fleet, ns) = shared("defaults").await;
+    let stored = fleet.host.create(propagation(&ns, "p", selected(json!({})))).await;
+    let defaults = json!({"mode": "Enforce", "onConflict": "Report", "createNamespace": true, "prune": false, "pruneAfter": "60s", "pruneLimit": "50%", "suspend": false});
+    for (field, value) in defaults.as_object().unwrap() {
+        assert_eq!(stored["spec"][field], *value, "{field}");
+    }
+    fleet
+        .host
+        .kubectl(&["wait", "--for=condition=Ready", "--timeout=90s", "-n", &ns, "propagation/p"])
+        .await
+        .success();
+    let table =
+        fleet.host.kubectl(&["get", "propagations", "-n", &ns, "--no-headers"]).await.success();
+    assert_eq!(
+        table.split_whitespace().take(6).collect::<Vec<_>>(),
+        ["p", "True", "Synced", "3", "0", "0"]
+    );
+}

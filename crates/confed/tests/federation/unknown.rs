@@ -1,0 +1,151 @@
+//! Unknown is not absent.
+
+use std::time::Duration;
+
+use confed_testbed::{Fault, config_map, eventually, never, propagation};
+use serde_json::json;
+use tokio::time::sleep;
+
+use crate::setup::*;
+
+#[tokio::test]
+async fn cutting_off_the_host_and_then_a_member_deletes_nothing() {
+    let (fleet, ns) = private("cut").await;
+    fill(&fleet.host, &ns, 5, "1").await;
+    fleet.propagate(&ns, "p", selected(pruning())).await;
+    let marks = [fleet.members[0].mark(), fleet.members[1].mark()];
+    for proxy in [fleet.host_proxy(), fleet.members[0].proxy()] {
+        proxy.cut().await;
+        sleep(QUIET).await;
+    }
+    fleet.host_proxy().heal();
+    fleet.members[0].proxy().heal();
+    fill(&fleet.host, &ns, 1, "2").await;
+    fleet.wait_data(&ns, "c0", v(2)).await;
+    sleep(QUIET).await;
+    for (member, mark) in fleet.members.iter().zip(marks) {
+        assert_eq!(
+            member.writes_since(mark).await.in_namespace(&ns).summary(),
+            ["update configmaps c0"]
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_start_while_the_hosts_lists_are_slow_writes_nothing() {
+    let (fleet, ns) = private("slow").await;
+    fill(&fleet.host, &ns, 5, "1").await;
+    fleet.propagate(&ns, "p", selected(pruning())).await;
+    // It would take the copies over, if their owner seemed gone or seemed not to want them.
+    fleet
+        .host
+        .apply(propagation(&ns, "rival", named("c0", json!({"overrides": [{"data": v(2)}]}))))
+        .await;
+    fleet.operator.terminate().await;
+    let (host, mark) = (fleet.host_proxy(), fleet.members[0].mark());
+    let slow = Fault::Delay(Duration::from_secs(30));
+    host.inject(slow.clone(), |request| {
+        request.is_list()
+            && request.is_for("configmaps")
+            && request.parameter("labelSelector").is_some()
+    });
+    host.inject_times(1, Fault::Delay(2 * QUIET), |request| {
+        request.is_list() && request.is_for("propagations")
+    });
+    fleet.operator.start().await;
+    never("readiness", QUIET, || async {
+        fleet.operator.metric("confed_propagation_ready", &[]).await > 0.0
+    })
+    .await;
+    fleet.operator.wait_leading().await;
+    sleep(2 * QUIET).await;
+    host.heal();
+    eventually("the copies to be compared", || async {
+        fleet.operator.metric("confed_copies", &[("state", "synced")]).await == 10.0
+    })
+    .await;
+    fleet.members[0].writes_since(mark).await.in_namespace(&ns).assert_none();
+}
+
+#[tokio::test]
+async fn a_propagation_that_cannot_be_decoded_keeps_its_copies_and_stops_no_other() {
+    let (fleet, ns) = private("undecodable").await;
+    fill(&fleet.host, &ns, 1, "1").await;
+    fleet.propagate(&ns, "p", selected(pruning())).await;
+    // As a later release might have it.
+    let modes = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/mode/enum/-";
+    fleet
+        .host
+        .patch(
+            "CustomResourceDefinition",
+            "",
+            "propagations.confed.dev",
+            json!([{"op": "add", "path": modes, "value": "Future"}]),
+        )
+        .await;
+    eventually("the new schema", || {
+        fleet.host.try_patch("Propagation", &ns, "p", json!({"spec": {"mode": "Future"}}))
+    })
+    .await;
+    assert_says(&wait_problem(&fleet, &ns, "Undecodable").await, "spec.mode");
+    let mark = fleet.members[0].mark();
+
+    fleet.operator.restart().await;
+    fleet
+        .host
+        .apply(propagation(&ns, "rival", named("c0", json!({"overrides": [{"data": v(2)}]}))))
+        .await;
+    fleet.host.apply(config_map(&ns, "other", v(1))).await;
+    fleet.propagate(&ns, "other", named("other", json!({}))).await;
+    fleet.host.wait_reason("Propagation", &ns, "rival", "Conflict").await;
+    assert_eq!(
+        fleet.members[0].writes_since(mark).await.in_namespace(&ns).summary(),
+        ["create configmaps other"]
+    );
+}
+
+#[tokio::test]
+async fn a_relist_after_compaction_notices_deletions_on_the_host_and_in_a_member() {
+    let (fleet, ns) =
+        in_namespace(options().members(1).own_server(0).proxied().private().await, "compact").await;
+    fill(&fleet.host, &ns, 2, "1").await;
+    fleet.propagate(&ns, "p", selected(pruning())).await;
+    let member = &fleet.members[0];
+    member.proxy().cut().await;
+    member.delete("ConfigMap", &ns, "c0").await;
+    member.compact().await;
+    member.proxy().heal();
+    member.wait_data(&ns, "c0", v(1)).await;
+
+    fleet.host_proxy().cut().await;
+    fleet.host.delete("ConfigMap", &ns, "c1").await;
+    fleet.host.compact().await;
+    fleet.host_proxy().heal();
+    member.wait_gone("ConfigMap", &ns, "c1").await;
+}
+
+#[tokio::test]
+async fn silently_dropped_watches_are_noticed_within_a_minute_and_counted() {
+    let (fleet, ns) = private("silent").await;
+    fill(&fleet.host, &ns, 2, "1").await;
+    fleet.propagate(&ns, "p", selected(json!({}))).await;
+    let member = &fleet.members[0];
+    fleet.host_proxy().silence_watches();
+    member.proxy().silence_watches();
+    fill(&fleet.host, &ns, 1, "2").await;
+    member.delete("ConfigMap", &ns, "c1").await;
+    confed_testbed::eventually_within("both to converge", Duration::from_secs(60), || async {
+        member.exists("ConfigMap", &ns, "c1").await
+            && member.get("ConfigMap", &ns, "c0").await["data"] == v(2)
+    })
+    .await;
+    for cluster in ["(host)", "eu-1"] {
+        assert!(
+            fleet
+                .operator
+                .metric("confed_watch_restarts_total", &[("member", cluster), ("reason", "silent")])
+                .await
+                > 0.0
+        );
+    }
+}
