@@ -24,6 +24,7 @@ pub use propagation::{
 };
 pub use rollout::{
     Approval, ApprovalPolicy, HistoryEntry, OnFailure, Rollout, RolloutPhase, RolloutStatus, Stage,
+    StageStatus,
 };
 pub use selector::{Labels, Requirement, Selector, SelectorOperator};
 pub use source::{KeyMapping, Source, SourceRollout};

@@ -1,6 +1,6 @@
 //! Staged rollouts.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +17,10 @@ pub struct Rollout {
     /// If true, a stage passes although no workload in it proves the revision healthy. Otherwise it waits for approval.
     #[serde(default)]
     pub allow_no_consumers: bool,
+    /// How many workloads restart at once in one member.
+    #[serde(default = "five")]
+    #[schemars(range(min = 1, max = 1000))]
+    pub max_concurrent_restarts: u32,
     /// The stages, in order. A member is in the first that matches it; the rest go last.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
@@ -29,13 +33,13 @@ pub struct Rollout {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 63))]
     pub pinned_revision: String,
-    /// How long a member may take to hold a revision and have its workloads healthy.
+    /// How long a member may take to hold a revision, and each restarted workload to be healthy.
     #[serde(default = "ten_minutes")]
     pub progress_deadline: GoDuration,
     /// When a stage fails: Rollback returns to the last known good revision, and Pause waits for a person.
     #[serde(default)]
     pub on_failure: OnFailure,
-    /// How many revisions are kept, besides the last known good and those that members hold.
+    /// How many revisions are kept. The last known good and those that members hold are never dropped.
     #[serde(default = "ten")]
     #[schemars(range(min = 1, max = 100))]
     pub history_limit: u32,
@@ -43,6 +47,10 @@ pub struct Rollout {
 
 fn ten_minutes() -> GoDuration {
     GoDuration::from_secs(600)
+}
+
+fn five() -> u32 {
+    5
 }
 
 fn ten() -> u32 {
@@ -124,9 +132,29 @@ pub struct RolloutStatus {
     /// The newest revision that passed every stage.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub last_known_good_revision: String,
+    /// The stages, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stages: Vec<StageStatus>,
+    /// The last value of the annotation confed.dev/order that was acted on.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub observed_order: String,
     /// The revisions that are kept, newest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<HistoryEntry>,
+}
+
+/// How far the assigned revision has come in one stage.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct StageStatus {
+    /// The stage's name.
+    pub name: String,
+    /// Its members.
+    pub members: u32,
+    /// Of those, the members that hold the assigned revision.
+    pub updated: u32,
+    /// Whether the assigned revision has passed it.
+    pub passed: bool,
 }
 
 /// The phases of a rollout.
@@ -156,13 +184,14 @@ pub struct HistoryEntry {
     pub revision: String,
     /// When it was last assigned.
     pub time: Time,
-    /// What came of it.
+    /// What came of it: Progressing, Completed, Superseded, Failed, RolledBack or Undone.
     pub outcome: String,
 }
 
 impl HistoryEntry {
-    /// An entry.
-    pub fn new(revision: String, time: Time, outcome: String) -> Self {
+    /// An entry. Its time is cut to the second, as the API stores it.
+    pub fn at(revision: String, time: Timestamp, outcome: String) -> Self {
+        let time = Time(Timestamp::from_second(time.as_second()).unwrap_or(time));
         Self { revision, time, outcome }
     }
 }

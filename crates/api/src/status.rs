@@ -81,6 +81,9 @@ pub struct MemberEntry {
     /// The revision that the member holds, under a rollout.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub revision: String,
+    /// The revision that the member is due, under a rollout.
+    #[serde(default, rename = "assignedRevision", skip_serializing_if = "String::is_empty")]
+    pub assigned_revision: String,
 }
 
 /// One thing that is wrong, or worth knowing.

@@ -28,12 +28,15 @@ pub struct MemberReport<'a> {
     pub stage: &'a str,
     /// The revision that it holds, under a rollout.
     pub revision: &'a str,
+    /// The revision that it is due, under a rollout.
+    pub assigned_revision: &'a str,
 }
 
 impl<'a> MemberReport<'a> {
     /// A member that can be reached, outside any rollout.
     pub fn new(name: &'a MemberName, tally: &'a Tally) -> Self {
-        Self { name, tally, unreachable: None, waiting: None, stage: "", revision: "" }
+        let (stage, revision, assigned_revision) = Default::default();
+        Self { name, tally, unreachable: None, waiting: None, stage, revision, assigned_revision }
     }
 
     /// Its state, and the reason for it.
@@ -270,6 +273,7 @@ fn entry((state, reason): (State, &str), member: &MemberReport) -> MemberEntry {
     entry.reason = reason.into();
     entry.stage = member.stage.into();
     entry.revision = member.revision.into();
+    entry.assigned_revision = member.assigned_revision.into();
     entry
 }
 

@@ -350,10 +350,17 @@ spec:
                   historyLimit:
                     default: 10
                     description: >-
-                      How many revisions are kept, besides the last known good and those that members
-                      hold.
+                      How many revisions are kept. The last known good and those that members hold
+                      are never dropped.
                     format: int32
                     maximum: 100.0
+                    minimum: 1.0
+                    type: integer
+                  maxConcurrentRestarts:
+                    default: 5
+                    description: How many workloads restart at once in one member.
+                    format: int32
+                    maximum: 1000.0
                     minimum: 1.0
                     type: integer
                   onFailure:
@@ -369,7 +376,9 @@ spec:
                     type: string
                   progressDeadline:
                     default: 10m
-                    description: How long a member may take to hold a revision and have its workloads healthy.
+                    description: >-
+                      How long a member may take to hold a revision, and each restarted workload to
+                      be healthy.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -876,6 +885,9 @@ spec:
                 items:
                   description: How one member stands.
                   properties:
+                    assignedRevision:
+                      description: The revision that the member is due, under a rollout.
+                      type: string
                     name:
                       description: The MemberCluster's name.
                       type: string
@@ -936,7 +948,7 @@ spec:
                       description: One revision.
                       properties:
                         outcome:
-                          description: What came of it.
+                          description: "What came of it: Progressing, Completed, Superseded, Failed, RolledBack or Undone."
                           type: string
                         revision:
                           description: The revision.
@@ -957,6 +969,9 @@ spec:
                   message:
                     description: What the rollout is doing or waiting for.
                     type: string
+                  observedOrder:
+                    description: The last value of the annotation confed.dev/order that was acted on.
+                    type: string
                   phase:
                     description: Complete, Progressing, AwaitingApproval, Paused, RollingBack or RolledBack.
                     enum:
@@ -970,6 +985,34 @@ spec:
                   stage:
                     description: The stage that is under way or waiting.
                     type: string
+                  stages:
+                    description: The stages, in order.
+                    items:
+                      description: How far the assigned revision has come in one stage.
+                      properties:
+                        members:
+                          description: Its members.
+                          format: int32
+                          minimum: 0.0
+                          type: integer
+                        name:
+                          description: The stage's name.
+                          type: string
+                        passed:
+                          description: Whether the assigned revision has passed it.
+                          type: boolean
+                        updated:
+                          description: Of those, the members that hold the assigned revision.
+                          format: int32
+                          minimum: 0.0
+                          type: integer
+                      required:
+                      - members
+                      - name
+                      - passed
+                      - updated
+                      type: object
+                    type: array
                 required:
                 - phase
                 type: object

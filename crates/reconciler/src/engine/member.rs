@@ -25,7 +25,7 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct MemberId {
     pub(super) name: MemberName,
-    life: u64,
+    pub(super) life: u64,
 }
 
 pub(super) enum Reach {

@@ -102,6 +102,7 @@ impl Engine {
             );
             for owner in member.ledger.take_changed() {
                 self.pruner.note_change(&owner, now);
+                self.rollouts.note_change(&owner);
                 self.statuses.note_change(owner, now);
                 member.orphans_told = false;
             }
@@ -202,6 +203,7 @@ impl Engine {
         self.snapshot.remove_member(name);
         self.store.remove_member(name);
         self.metrics.remove_member(name);
+        self.rollouts.forget_member(name);
     }
 
     /// Any status may name the member, if only to say that it does not exist.
@@ -211,6 +213,7 @@ impl Engine {
             .plans()
             .for_each(|plan| self.statuses.note_change(plan.policy.owner.clone(), now));
         self.watched.note_member(name);
+        self.rollouts.note_members();
     }
 
     fn note_credentials(&mut self) {

@@ -7,6 +7,7 @@ mod member;
 mod members;
 mod policies;
 mod pruning;
+mod rollouts;
 mod status;
 mod watches;
 
@@ -40,6 +41,7 @@ use self::{
     member::{MemberId, MemberState},
     policies::Policies,
     pruning::Pruner,
+    rollouts::Rollouts,
     status::Statuses,
     watches::{Seen, Watched},
 };
@@ -65,6 +67,8 @@ enum Input {
     Done(MemberId, ObjectKey, Result<Done, Error>),
     /// The live read before a prune has ended.
     Confirmed(Result<Confirmation, Error>),
+    /// The driver of a rollout, which has this number, has something new.
+    Released(Owner, u64, Arc<confed_rollout::Release>),
     /// A write of a status has ended.
     StatusWritten(Owner, Result<Value, Error>),
 }
@@ -91,6 +95,7 @@ pub(crate) struct Engine {
     in_flight: usize,
     watched: Watched,
     pruner: Pruner,
+    rollouts: Rollouts,
     statuses: Statuses,
     events: Events,
     /// Every Propagation is in the snapshot, so decisions may be made.
@@ -136,6 +141,10 @@ impl Engine {
                     error.clone(),
                 ));
             };
+        let rollouts = confed_rollout::Options::new(host.clone(), installation.clone(), {
+            let gate = gate.clone();
+            move || gate.is_open()
+        });
         let current = tuning.borrow().clone();
         let engine = Self {
             updater: Updater::new(&current, gate.clone(), on_error, metrics),
@@ -158,6 +167,7 @@ impl Engine {
             in_flight: 0,
             watched: Watched::default(),
             pruner: Pruner::default(),
+            rollouts: Rollouts::new(confed_rollout::Rollouts::new(rollouts, metrics)),
             statuses: Statuses::default(),
             events: Events::default(),
             deciding: false,
@@ -208,6 +218,7 @@ impl Engine {
             }
             Input::Done(member, key, result) => self.on_done(&member, &key, result),
             Input::Confirmed(confirmation) => self.on_confirmed(confirmation),
+            Input::Released(owner, id, release) => self.on_released(&owner, id, release),
             Input::StatusWritten(owner, reply) => self.on_status_written(&owner, reply),
         }
     }
@@ -217,6 +228,7 @@ impl Engine {
         let busy = std::mem::take(&mut self.busy);
         if self.deciding {
             self.tend_members(now);
+            self.tend_rollouts();
             self.review_pruning(now);
             self.write_statuses(busy, now);
             self.publish_events(busy, now);

@@ -180,13 +180,10 @@ impl Engine {
                 self.snapshot.remove_plan(owner)
             }
         };
-        let priority = match touches.iter().all(|touch| touch.keys.len() <= SMALL_CHANGE) {
-            true if only_sources_changed => Priority::Fresh,
-            true => Priority::Normal,
-            false => Priority::Bulk,
-        };
+        let priority = priority_of(&touches, only_sources_changed);
         self.touch(touches, Job { from_host: true, ..Job::new(priority, since) });
         self.note_plan_change(owner);
+        self.plan_rollout(owner);
     }
 
     /// Passes on that the plan of `owner`, or what its rollout released, has changed.
@@ -215,5 +212,13 @@ impl Engine {
             }
             member.wake(&mut self.awake);
         }
+    }
+}
+
+pub(super) fn priority_of(touches: &[Touch], only_sources_changed: bool) -> Priority {
+    match touches.iter().all(|touch| touch.keys.len() <= SMALL_CHANGE) {
+        true if only_sources_changed => Priority::Fresh,
+        true => Priority::Normal,
+        false => Priority::Bulk,
     }
 }

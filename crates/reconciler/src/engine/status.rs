@@ -102,8 +102,9 @@ impl Engine {
             (Some(plan), None) => {
                 let members: Vec<_> =
                     self.members.values().filter(|member| has_stake(plan, member)).collect();
-                let unknown =
-                    plan.loading || members.iter().any(|member| self.is_coming_into_view(member));
+                let unknown = plan.loading
+                    || self.rollouts.is_catching_up(owner)
+                    || members.iter().any(|member| self.is_coming_into_view(member));
                 let pending = |member: &&MemberState| {
                     member.unreachable().is_none()
                         && tally(member, owner).count(Standing::Pending) > 0
@@ -165,6 +166,7 @@ impl Engine {
             report.members.push(entry);
         }
         report.problems.sort();
+        self.rollouts.add_to(owner, &mut report);
         report
     }
 

@@ -1,0 +1,159 @@
+//! What a step is told.
+
+use std::time::Duration;
+
+use confed_api::{Problem, Rollout};
+use confed_model::{MemberName, ObjectKey};
+use jiff::Timestamp;
+
+use super::{Delivery, Orders, Revision};
+use crate::Member;
+
+/// The facts of one moment.
+#[derive(Clone, Debug)]
+pub struct Facts<'a> {
+    /// `spec.rollout`.
+    pub spec: &'a Rollout,
+    /// Whether consumers are restarted and judged.
+    pub restarts: bool,
+    /// The Propagation's annotations.
+    pub orders: Orders<'a>,
+    /// The revision of the staged sources, once it is checkpointed.
+    pub newest: Option<Revision>,
+    /// A source was edited a moment ago, and more edits may follow.
+    pub settling: bool,
+    /// The placed members.
+    pub members: Vec<MemberFacts>,
+    /// The time.
+    pub now: Timestamp,
+}
+
+/// One placed member.
+#[derive(Clone, Debug)]
+pub struct MemberFacts {
+    /// Its name.
+    pub name: MemberName,
+    /// The position of its stage: see [`stage_of`].
+    pub stage: usize,
+    /// How much can be known and done there.
+    pub reach: Reach,
+    /// It holds everything that was last released to it.
+    pub holds: bool,
+}
+
+/// How much can be known and done in a member. Only one that is clear can pass or fail.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reach {
+    /// Its watches have not answered yet.
+    Loading,
+    /// It cannot be reached, or may not be written to.
+    Unreachable(Problem),
+    /// It takes copies, but its workloads cannot be read.
+    Blind(Problem),
+    /// All has been in view since this time.
+    Clear(Timestamp),
+}
+
+/// What releasing a revision and the newest immediate sources would change in one member.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Change {
+    /// Stands for all the data that the member would then hold.
+    pub fingerprint: String,
+    /// The staged ConfigMaps and Secrets whose data would change.
+    pub staged: Vec<ObjectKey>,
+    /// The immediate ones whose data would change.
+    pub immediate: Vec<ObjectKey>,
+    /// The staged workloads whose pod template would change.
+    pub rewritten: Vec<ObjectKey>,
+    /// Of those, the ones that are written after their configuration, and so need no other restart.
+    pub self_restarting: Vec<ObjectKey>,
+}
+
+/// How a workload stands.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Health {
+    /// What is known of it is older than confed's own write.
+    pub lagging: bool,
+    /// A request to stamp it is on its way.
+    pub patching: bool,
+    /// Why that request keeps failing, if it does.
+    pub refusal: Option<Problem>,
+    /// Its pod template has the stamp that was asked about.
+    pub stamped: bool,
+    /// It does not replace pods by itself: it is paused, has none, or updates on delete.
+    pub inert: bool,
+    /// All of its pods are of the present template, and available.
+    pub rolled: bool,
+    /// Some pod, old or new, is crashing.
+    pub ailing: bool,
+    /// Stands for its pod template.
+    pub template: String,
+    /// How many pods it should have.
+    pub desired: u32,
+    /// How many are available.
+    pub available: u32,
+    /// How often containers of its new pods have been restarted.
+    pub crashes: u32,
+    /// A new pod that is in a crash loop.
+    pub crash_loop: Option<String>,
+}
+
+/// What a step may ask. An implementation answers at once, from memory.
+pub trait World {
+    /// Whether the content of `revision` is at hand and verified.
+    fn has(&self, revision: &Revision) -> bool;
+
+    /// What `revision` would change in `member`, which was `last` given this. `None` while that is
+    /// being found out.
+    fn change(
+        &mut self,
+        member: &MemberName,
+        last: Option<&Delivery>,
+        revision: Option<&Revision>,
+    ) -> Option<Change>;
+
+    /// The ConfigMaps and Secrets that `revision` has for `member`.
+    fn configuration(&mut self, member: &MemberName, revision: &Revision) -> Vec<ObjectKey>;
+
+    /// The workloads in a clear member that use `object`, less those that opted out.
+    fn consumers(&self, member: &MemberName, object: &ObjectKey) -> Vec<ObjectKey>;
+
+    /// How a workload in a clear member stands; `None` if it is gone or opted out. Its new pods are
+    /// those with `stamp`, or with no stamp given, those created from `since` on.
+    fn health(
+        &self,
+        member: &MemberName,
+        workload: &ObjectKey,
+        stamp: Option<&str>,
+        since: Timestamp,
+    ) -> Option<Health>;
+}
+
+/// The position of the first stage that matches `member`, or of the one after them all.
+pub fn stage_of(spec: &Rollout, member: &Member) -> usize {
+    (spec.stages.iter())
+        .position(|stage| stage.placement.matches(member.name.as_str(), &member.labels))
+        .unwrap_or(spec.stages.len())
+}
+
+/// The names of the stages, ending with that of the members that match none.
+pub fn stage_names(spec: &Rollout) -> Vec<&str> {
+    let mut names: Vec<_> = spec.stages.iter().map(|stage| stage.name.as_str()).collect();
+    // The schema allows no dot in a stage's name.
+    names.push(if names.contains(&"rest") { "the.rest" } else { "rest" });
+    names
+}
+
+impl Facts<'_> {
+    pub(super) fn deadline(&self) -> Duration {
+        self.spec.progress_deadline.get()
+    }
+
+    pub(super) fn soak(&self, stage: usize) -> Duration {
+        self.spec.stages.get(stage).map_or(Duration::ZERO, |stage| stage.soak.get())
+    }
+
+    pub(super) fn pinned(&self) -> Option<Revision> {
+        Some(self.spec.pinned_revision.as_str()).filter(|name| !name.is_empty()).map(Into::into)
+    }
+}

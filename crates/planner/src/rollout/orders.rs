@@ -1,0 +1,95 @@
+//! What people ask of a rollout through annotations, which GitOps tools leave alone.
+
+use std::fmt;
+
+use confed_api::Labels;
+use jiff::Timestamp;
+
+use super::Revision;
+
+/// `true` keeps every revision from reaching another member.
+pub const PAUSED: &str = "confed.dev/paused";
+
+/// `REVISION:STAGE` pairs with commas, like `spec.rollout.approvals`.
+pub const APPROVE: &str = "confed.dev/approve";
+
+/// `REVISION:MEMBER` pairs with commas: that revision's rollout does not wait for that member.
+pub const SKIP: &str = "confed.dev/skip";
+
+/// An [`Order`] and a time. It is carried out once for each value.
+pub const ORDER: &str = "confed.dev/order";
+
+/// Something to do once. It names the assigned revision, and is void for any other.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// `undo REVISION TO`: return every member to `to`.
+    Undo {
+        /// The assigned revision.
+        revision: Revision,
+        /// A revision that once passed every stage.
+        to: Revision,
+    },
+    /// `retry REVISION`: try a revision again that failed or was undone.
+    Retry(Revision),
+}
+
+impl Order {
+    /// The value of [`ORDER`] that gives this order at `now`.
+    pub fn given_at(&self, now: Timestamp) -> String {
+        format!("{self} {now:.3}")
+    }
+
+    pub(super) fn parse(text: &str) -> Option<Self> {
+        match text.split_whitespace().collect::<Vec<_>>()[..] {
+            ["undo", revision, to, ..] => {
+                Some(Self::Undo { revision: revision.into(), to: to.into() })
+            }
+            ["retry", revision, ..] => Some(Self::Retry(revision.into())),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Order {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Undo { revision, to } => write!(f, "undo {revision} {to}"),
+            Self::Retry(revision) => write!(f, "retry {revision}"),
+        }
+    }
+}
+
+/// A Propagation's annotations, read as orders.
+#[derive(Clone, Copy, Debug)]
+pub struct Orders<'a>(pub &'a Labels);
+
+impl<'a> Orders<'a> {
+    /// Whether a person has paused the rollout.
+    pub fn paused(self) -> bool {
+        self.text(PAUSED) == "true"
+    }
+
+    /// The names that the list `annotation` pairs with `revision`.
+    pub fn listed(self, annotation: &str, revision: &str) -> impl Iterator<Item = &'a str> {
+        let pairs = self.text(annotation).split(',').filter_map(|pair| pair.trim().split_once(':'));
+        pairs.filter(move |(listed, _)| *listed == revision).map(|(_, name)| name)
+    }
+
+    /// The list `annotation` with `names` added for `revision`, and without other revisions' pairs.
+    pub fn adding(self, annotation: &str, revision: &str, names: &[&'a str]) -> String {
+        let mut names: Vec<_> = self.listed(annotation, revision).chain(names.to_vec()).collect();
+        names.sort_unstable();
+        names.dedup();
+        names.iter().map(|name| format!("{revision}:{name}")).collect::<Vec<_>>().join(",")
+    }
+
+    /// The value of [`ORDER`], cut to a length that fits in a status.
+    pub fn order(self) -> &'a str {
+        let text = self.text(ORDER);
+        &text[..text.floor_char_boundary(200)]
+    }
+
+    fn text(self, annotation: &str) -> &'a str {
+        self.0.get(annotation).map_or("", String::as_str)
+    }
+}

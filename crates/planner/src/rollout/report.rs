@@ -1,0 +1,245 @@
+//! The rollout's part of the status.
+
+use std::collections::HashMap;
+
+use confed_api::{HistoryEntry, OnFailure, Problem, RolloutPhase, RolloutStatus, StageStatus};
+use confed_model::MemberName;
+
+use super::{
+    MemberFacts, Notice, Reach, Revision,
+    gates::{Wait, WaitOn},
+    stage_names,
+    state::{Course, Setback},
+    step::Turn,
+};
+
+/// How a rollout stands.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Progress {
+    /// `status.rollout`.
+    pub status: RolloutStatus,
+    /// Why the Propagation is not ready, and whether that takes a person.
+    pub unfinished: Option<(Problem, bool)>,
+    /// What else is wrong, or worth knowing.
+    pub problems: Vec<Problem>,
+    /// The placed members.
+    pub members: HashMap<MemberName, MemberProgress>,
+}
+
+/// How a rollout stands in one member.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MemberProgress {
+    /// Its stage.
+    pub stage: String,
+    /// The revision that it is due.
+    pub assigned: Option<Revision>,
+    /// The revision that it last held in full.
+    pub active: Option<Revision>,
+    /// Why it is not due the newest content, if so.
+    pub waiting: Option<&'static str>,
+}
+
+/// The problem with where it is, as one line.
+pub(super) fn sentence(problem: &Problem) -> String {
+    match (problem.object.as_str(), problem.member.as_str()) {
+        ("", "") => problem.message.clone(),
+        ("", member) => format!("member {member}: {}", problem.message),
+        (object, member) => format!("{object} in {member}: {}", problem.message),
+    }
+}
+
+fn text(revision: Option<&Revision>) -> String {
+    revision.map(Revision::to_string).unwrap_or_default()
+}
+
+impl Turn<'_> {
+    pub(super) fn report(&mut self, wait: Option<Wait>) {
+        let names = stage_names(self.facts.spec);
+        let (phase, message) = self.phase(wait.as_ref(), &names);
+        let mut status = RolloutStatus::default();
+        status.phase = phase;
+        status.stage = match (self.setback(), &wait) {
+            (Some(setback), _) => setback.stage.clone(),
+            (_, Some(wait)) if self.state.course == Course::Advancing => names[wait.stage].into(),
+            _ => String::new(),
+        };
+        status.message = Problem::new("", message).message;
+        status.assigned_revision = text(self.state.assigned());
+        status.last_known_good_revision = text(self.state.last_good());
+        status.stages = self.stage_statuses(&names);
+        status.observed_order.clone_from(&self.state.order);
+        status.history = (self.state.history.iter())
+            .map(|past| {
+                HistoryEntry::at(
+                    past.revision.to_string(),
+                    past.time,
+                    format!("{:?}", past.outcome),
+                )
+            })
+            .collect();
+        self.announce(&status);
+
+        let pin = self.facts.pinned().filter(|pin| self.state.fate(pin).is_none()).map(|pin| {
+            let message = format!(
+                "pinnedRevision {pin} is not in the history, so no revision moves; \
+                 `confed rollout history` lists those that are"
+            );
+            Problem::new("UnknownRevision", message)
+        });
+        let blind = self.facts.members.iter().filter_map(|member| match &member.reach {
+            Reach::Blind(problem) => Some(problem.clone().in_member(&member.name)),
+            _ => None,
+        });
+        let cause = self.setback().map(|setback| setback.cause.clone());
+        let notes = self.state.notes.iter().cloned();
+        let problems = pin.clone().into_iter().chain(cause).chain(blind.take(10)).chain(notes);
+        let unfinished = pin.map(|pin| (pin, true)).or_else(|| {
+            let (reason, stalled) = match (phase, wait.map(|wait| wait.on)) {
+                (RolloutPhase::Complete, _) => return None,
+                (RolloutPhase::Progressing, Some(WaitOn::Member(problem))) => {
+                    return Some((Problem::new(&problem.reason, &status.message), false));
+                }
+                (RolloutPhase::Paused | RolloutPhase::RolledBack, _) => {
+                    (format!("{phase:?}"), true)
+                }
+                _ => (format!("{phase:?}"), false),
+            };
+            Some((Problem::new(&reason, &status.message), stalled))
+        });
+        let members = (self.facts.members.iter())
+            .map(|member| (member.name.clone(), self.member_progress(member, &names)))
+            .collect();
+        self.step.progress = Progress { unfinished, problems: problems.collect(), members, status };
+    }
+
+    fn setback(&self) -> Option<&Setback> {
+        match &self.state.course {
+            Course::Halted(setback) | Course::Returning(setback) | Course::Returned(setback) => {
+                Some(setback)
+            }
+            Course::Advancing | Course::Reverting | Course::Complete => None,
+        }
+    }
+
+    fn phase(&self, wait: Option<&Wait>, names: &[&str]) -> (RolloutPhase, String) {
+        use RolloutPhase::{
+            AwaitingApproval, Complete, Paused, Progressing, RolledBack, RollingBack,
+        };
+        let (revision, good) = (text(self.state.assigned()), text(self.state.last_good()));
+        let stage = wait.map_or("", |wait| names[wait.stage]);
+        let (phase, waiting) = match wait.map(|wait| &wait.on) {
+            None => (Progressing, "waiting for the first revision".into()),
+            Some(WaitOn::Work(text)) => (Progressing, text.clone()),
+            Some(WaitOn::Member(problem)) => (
+                Progressing,
+                format!(
+                    "waiting for {}; `confed rollout skip` goes on without it",
+                    sentence(problem)
+                ),
+            ),
+            Some(WaitOn::Soak(end)) => (Progressing, format!("soaking until {end:.0}")),
+            Some(WaitOn::Resume) => {
+                (Paused, "paused on request; `confed rollout resume` goes on".into())
+            }
+            Some(WaitOn::Approval) => (
+                AwaitingApproval,
+                format!(
+                    "{revision} needs an approval to enter stage {stage}; `confed rollout promote` gives it"
+                ),
+            ),
+            Some(WaitOn::Proof(unproven)) => (
+                AwaitingApproval,
+                format!(
+                    "no consumer in stage {} proves {revision} healthy; `confed rollout promote` lets it \
+                     go on, and allowNoConsumers always does",
+                    names[*unproven]
+                ),
+            ),
+        };
+        let stopped = |setback: &Setback| match setback.stage.as_str() {
+            "" => format!("{revision} was undone"),
+            stage => format!("{revision} failed in stage {stage}: {}", sentence(&setback.cause)),
+        };
+        match &self.state.course {
+            Course::Advancing | Course::Reverting => (phase, waiting),
+            Course::Complete if self.facts.orders.paused() => {
+                (Complete, format!("{revision} is rolled out; the next is paused on request"))
+            }
+            Course::Complete => (Complete, format!("{revision} is rolled out")),
+            Course::Halted(setback) => {
+                let why = match self.state.last_good() {
+                    None => "there is no last known good to return to",
+                    Some(_) if self.facts.spec.on_failure == OnFailure::Pause => {
+                        "onFailure is Pause"
+                    }
+                    Some(_) => "the checkpoint of the last known good cannot be read",
+                };
+                (Paused, format!("{}; members stay as they are, since {why}", stopped(setback)))
+            }
+            Course::Returning(setback) => {
+                (RollingBack, format!("{}; returning to {good}: {waiting}", stopped(setback)))
+            }
+            Course::Returned(setback) => (
+                RolledBack,
+                format!(
+                    "{}; members are back on {good} until the sources change, or `confed rollout retry`",
+                    stopped(setback)
+                ),
+            ),
+        }
+    }
+
+    /// Tells of each halt once, also across restarts.
+    fn announce(&mut self, status: &RolloutStatus) {
+        let (warning, reason, outcome) = match status.phase {
+            RolloutPhase::Complete => (false, "RolloutCompleted", Some("completed")),
+            RolloutPhase::AwaitingApproval => (false, "AwaitingApproval", None),
+            RolloutPhase::Paused => (self.setback().is_some(), "RolloutPaused", Some("paused")),
+            RolloutPhase::RolledBack => (true, "RolledBack", Some("rolled_back")),
+            _ => return,
+        };
+        let halt = format!("{reason} {}", status.stage);
+        if self.state.announced != halt {
+            self.state.announced = halt;
+            let (reason, message) = (reason.into(), status.message.clone());
+            self.step.notices.push(Notice { warning, reason, message, outcome });
+        }
+    }
+
+    fn stage_statuses(&self, names: &[&str]) -> Vec<StageStatus> {
+        let mut stages = vec![StageStatus::default(); names.len()];
+        for (stage, name) in stages.iter_mut().zip(names) {
+            stage.name = (*name).into();
+            stage.passed =
+                self.state.course == Course::Complete || self.state.passed.contains(*name);
+        }
+        for member in &self.facts.members {
+            let active = self.state.members.get(&member.name).and_then(|it| it.active.as_ref());
+            stages[member.stage].members += 1;
+            stages[member.stage].updated +=
+                u32::from(active.is_some() && active == self.state.assigned());
+        }
+        stages.pop_if(|rest| rest.members == 0);
+        stages
+    }
+
+    fn member_progress(&self, member: &MemberFacts, names: &[&str]) -> MemberProgress {
+        let record = self.state.members.get(&member.name);
+        let assigned = record.and_then(|record| record.assigned.clone());
+        let waiting = match &self.state.course {
+            Course::Returning(_) | Course::Returned(_) => Some("RolledBack"),
+            _ if assigned.as_ref().is_some_and(|due| !self.world.has(due)) => {
+                Some("CheckpointUnreadable")
+            }
+            _ if assigned.is_some() && assigned == self.state.assigned => {
+                (!self.step.released.contains(&member.name)).then_some("ReadingConsumers")
+            }
+            _ if self.is_skipped(member) => Some("Skipped"),
+            _ => Some("AwaitingStage"),
+        };
+        let active = record.and_then(|record| record.active.clone());
+        MemberProgress { stage: names[member.stage].into(), assigned, active, waiting }
+    }
+}

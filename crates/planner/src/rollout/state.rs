@@ -1,0 +1,277 @@
+//! What a rollout remembers. Its JSON is a stored format.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use confed_api::{Problem, Rollout};
+use confed_model::{MemberName, ObjectKey};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Orders, Revision, orders::Order};
+
+/// All that is needed to resume the rollout of one Propagation.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct State {
+    /// The revision that is being rolled out, or last was.
+    pub(super) assigned: Option<Revision>,
+    pub(super) last_good: Option<Revision>,
+    pub(super) course: Course,
+    /// The stages that the assigned revision has passed.
+    pub(super) passed: BTreeSet<String>,
+    /// A consumer in one of them proved it healthy.
+    pub(super) proven: bool,
+    pub(super) members: BTreeMap<MemberName, Record>,
+    /// Newest first.
+    pub(super) history: Vec<Past>,
+    /// What is worth knowing about workloads since the last change.
+    pub(super) notes: Vec<Problem>,
+    /// The last order that was acted on.
+    pub(super) order: String,
+    /// The last halt that an event told of.
+    pub(super) announced: String,
+}
+
+/// Where the assigned revision is heading.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) enum Course {
+    /// Through the stages.
+    #[default]
+    Advancing,
+    /// To every member at once, since it is known to be good.
+    Reverting,
+    Complete,
+    /// It failed, and the members stay as they are.
+    Halted(Setback),
+    /// The members are on their way back to the last known good.
+    Returning(Setback),
+    Returned(Setback),
+}
+
+/// Why a revision was stopped.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Setback {
+    pub(super) stage: String,
+    pub(super) cause: Problem,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Past {
+    pub(super) revision: Revision,
+    pub(super) time: Timestamp,
+    pub(super) outcome: Fate,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Fate {
+    Progressing,
+    Completed,
+    Superseded,
+    Failed,
+    RolledBack,
+    Undone,
+}
+
+/// One member.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Record {
+    /// The revision that it is due.
+    pub(super) assigned: Option<Revision>,
+    /// The revision that it last held in full.
+    pub(super) active: Option<Revision>,
+    pub(super) trial: Trial,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) delivered: Option<Delivery>,
+    /// Changes that were released while its consumers could not be seen.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) unseen: BTreeSet<(ObjectKey, Origin)>,
+    /// In the order of their keys.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) consumers: Vec<Consumer>,
+}
+
+/// Whether the present course waits for a member.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) enum Trial {
+    #[default]
+    None,
+    Running {
+        since: Timestamp,
+        /// Since when it has held its revision, with no outage.
+        held: Option<Timestamp>,
+    },
+    Passed,
+}
+
+/// What was last released to a member whose consumers are restarted.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Delivery {
+    /// The revision, if it had one.
+    pub revision: Option<Revision>,
+    /// [`Change::fingerprint`](super::Change::fingerprint).
+    pub fingerprint: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) enum Origin {
+    Staged,
+    Immediate,
+}
+
+/// A workload that a change concerns.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Consumer {
+    pub(super) workload: ObjectKey,
+    /// The baseline: how it stood before the first of the changes that it has not come through yet.
+    pub(super) was_healthy: bool,
+    /// A revision concerns it, and not only an immediate source.
+    pub(super) judges: bool,
+    /// When the latest change was released.
+    pub(super) changed: Timestamp,
+    /// When its deadline began.
+    pub(super) since: Timestamp,
+    pub(super) restart: Option<Restart>,
+    pub(super) up: Option<Up>,
+}
+
+/// The intent to restart a workload.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Restart {
+    /// Goes on the pod template. Setting it again changes nothing, so a retry is no second restart.
+    pub(super) stamp: String,
+    /// One of the objects that changed.
+    pub(super) because: ObjectKey,
+    /// `Immediate` if any of them is.
+    pub(super) origin: Origin,
+    /// The revision that its pods run. A return to that makes the restart needless.
+    pub(super) runs: Option<Revision>,
+    /// Counted before each request is sent.
+    pub(super) attempts: u8,
+    /// It has rolled with the stamp.
+    pub(super) done: bool,
+}
+
+/// A workload as it was when it had fully rolled.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Up {
+    pub(super) since: Timestamp,
+    pub(super) template: String,
+    pub(super) replicas: u32,
+    pub(super) crashes: u32,
+}
+
+impl State {
+    /// The revision that is being rolled out, or last was.
+    pub fn assigned(&self) -> Option<&Revision> {
+        self.assigned.as_ref()
+    }
+
+    /// The newest revision that passed every stage and was not undone.
+    pub fn last_good(&self) -> Option<&Revision> {
+        self.last_good.as_ref()
+    }
+
+    /// The revision that `member` is due.
+    pub fn due(&self, member: &MemberName) -> Option<&Revision> {
+        self.members.get(member)?.assigned.as_ref()
+    }
+
+    /// What was last released to `member`, if its consumers are restarted.
+    pub fn delivered(&self, member: &MemberName) -> Option<&Delivery> {
+        self.members.get(member)?.delivered.as_ref()
+    }
+
+    /// The revisions whose checkpoints are to be kept.
+    pub fn kept(&self) -> impl Iterator<Item = &Revision> {
+        self.history.iter().map(|past| &past.revision)
+    }
+
+    /// The revisions whose content the next step may need.
+    pub fn needed(&self, spec: &Rollout, orders: Orders) -> BTreeSet<Revision> {
+        let undo = match Order::parse(orders.order()).filter(|_| orders.order() != self.order) {
+            Some(Order::Undo { to, .. }) => Some(to),
+            _ => None,
+        };
+        let asked = self
+            .kept()
+            .filter(|kept| kept.as_str() == spec.pinned_revision || undo.as_ref() == Some(*kept));
+        let due = self.members.values().flat_map(|record| &record.assigned);
+        due.chain(&self.assigned).chain(&self.last_good).chain(asked).cloned().collect()
+    }
+
+    /// Whether the health of some workload has a bearing on the next step.
+    pub fn follows_workloads(&self) -> bool {
+        self.members.values().any(|record| !record.consumers.is_empty())
+    }
+
+    /// Whether `workload` is still to be given `stamp`.
+    pub fn intends(&self, member: &MemberName, workload: &ObjectKey, stamp: &str) -> bool {
+        let Some(record) = self.members.get(member) else { return false };
+        let current = record.is_delivered();
+        let restart =
+            record.find(workload).ok().and_then(|at| record.consumers[at].restart.as_ref());
+        current && restart.is_some_and(|restart| restart.stamp == stamp && !self.withholds(restart))
+    }
+
+    /// A revision that has failed is spread to no more pods.
+    pub(super) fn withholds(&self, restart: &Restart) -> bool {
+        matches!(self.course, Course::Halted(_)) && restart.origin == Origin::Staged
+    }
+
+    pub(super) fn fate(&self, revision: &Revision) -> Option<Fate> {
+        self.history.iter().find(|past| past.revision == *revision).map(|past| past.outcome)
+    }
+
+    /// Records what came of the assigned revision.
+    pub(super) fn conclude(&mut self, outcome: Fate) {
+        let assigned = self.assigned.as_ref();
+        if let Some(past) = self.history.iter_mut().find(|past| Some(&past.revision) == assigned) {
+            past.outcome = outcome;
+        }
+    }
+
+    /// Drops the oldest revisions beyond the limit, but none that is in use.
+    pub(super) fn trim(&mut self, spec: &Rollout) {
+        let held = self.members.values().flat_map(|record| [&record.assigned, &record.active]);
+        let used: BTreeSet<_> = held.chain([&self.assigned, &self.last_good]).flatten().collect();
+        for at in (0..self.history.len()).rev() {
+            let revision = &self.history[at].revision;
+            if self.history.len() > spec.history_limit as usize
+                && !used.contains(revision)
+                && revision.as_str() != spec.pinned_revision
+            {
+                self.history.remove(at);
+            }
+        }
+    }
+}
+
+impl Record {
+    pub(super) fn find(&self, workload: &ObjectKey) -> Result<usize, usize> {
+        self.consumers.binary_search_by(|consumer| consumer.workload.cmp(workload))
+    }
+
+    /// Whether the consumers on record are those of the revision that it is due. A delivery without
+    /// a revision is of the immediate sources alone.
+    pub(super) fn is_delivered(&self) -> bool {
+        let delivered = self.delivered.as_ref().and_then(|delivery| delivery.revision.as_ref());
+        delivered.is_none() || delivered == self.assigned.as_ref()
+    }
+
+    /// Makes the course wait for the member, with fresh deadlines.
+    pub(super) fn put_on_trial(&mut self, revision: &Revision, now: Timestamp) {
+        self.assigned = Some(revision.clone());
+        self.trial = Trial::Running { since: now, held: None };
+        self.consumers.iter_mut().for_each(|consumer| consumer.since = now);
+    }
+}
+
+impl Consumer {
+    /// Whether the revision is to blame if it does not come up.
+    pub(super) fn vouches(&self) -> bool {
+        self.judges && self.was_healthy
+    }
+}

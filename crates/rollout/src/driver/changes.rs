@@ -1,0 +1,226 @@
+//! Which data a release would change in a member.
+//!
+//! That is worked out from what was released last. Where that is not known, as after an edit made
+//! while no leader ran, the copies that have consumers are read in the member.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use confed_client::{Cause, Error};
+use confed_model::{Digest, ObjectKey, marks};
+use confed_planner::{
+    Content, Member,
+    rollout::{Change, Delivery, Entry, Manifest, Reach, Revision},
+};
+use futures::{StreamExt, TryStreamExt};
+use tokio::sync::oneshot::{self, error::TryRecvError};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::fleet::Seat;
+use crate::{Link, bell::Bell};
+
+const READS_IN_FLIGHT: usize = 4;
+const AFTER_FAILURE: Duration = Duration::from_secs(1);
+
+/// A manifest, with what it was made from. The weak references keep those addresses from reuse.
+struct Made(Weak<Content>, Option<Weak<Member>>, Arc<Manifest>);
+
+/// The manifests of the contents in use: one for all members, unless it varies by member.
+#[derive(Default)]
+pub(super) struct Manifests(HashMap<(usize, usize), Made>);
+
+impl Manifests {
+    pub(super) fn known(
+        &self,
+        content: &Arc<Content>,
+        member: &Arc<Member>,
+    ) -> Option<&Arc<Manifest>> {
+        let content = Arc::as_ptr(content).addr();
+        let made =
+            [0, Arc::as_ptr(member).addr()].into_iter().find_map(|it| self.0.get(&(content, it)));
+        made.map(|made| &made.2)
+    }
+
+    pub(super) fn of(&mut self, content: &Arc<Content>, seat: &Seat) -> Arc<Manifest> {
+        if let Some(manifest) = self.known(content, &seat.member) {
+            return Arc::clone(manifest);
+        }
+        let seen = |key: &ObjectKey, body| {
+            seat.holdings.last.as_ref()?.get(key).filter(|it| it.body == body).map(|it| it.data)
+        };
+        let manifest = Arc::new(Manifest::of(content, &seat.member, seen));
+        let member = Manifest::varies(content).then(|| Arc::downgrade(&seat.member));
+        let key = (Arc::as_ptr(content).addr(), member.as_ref().map_or(0, |it| it.as_ptr().addr()));
+        self.0.insert(key, Made(Arc::downgrade(content), member, Arc::clone(&manifest)));
+        manifest
+    }
+
+    pub(super) fn forget_unused(&mut self) {
+        self.0.retain(|_, Made(content, member, _)| {
+            content.strong_count() > 0 && member.as_ref().is_none_or(|it| it.strong_count() > 0)
+        });
+    }
+}
+
+/// All that one member is given.
+#[derive(Clone)]
+pub(super) struct Parcel {
+    immediate: Arc<Manifest>,
+    staged: Option<Arc<Manifest>>,
+    fingerprint: String,
+}
+
+impl Parcel {
+    pub(super) fn new(immediate: Arc<Manifest>, staged: Option<Arc<Manifest>>) -> Self {
+        let staged_digest = staged.as_ref().map(|it| it.digest.to_string()).unwrap_or_default();
+        let digest = Digest::of_bytes(format!("{}{staged_digest}", immediate.digest).as_bytes());
+        Self { immediate, staged, fingerprint: format!("{:.16}", digest.to_string()) }
+    }
+
+    pub(super) fn is(&self, delivery: Option<&Delivery>) -> bool {
+        delivery.is_some_and(|delivery| delivery.fingerprint == self.fingerprint)
+    }
+
+    fn get(&self, key: &ObjectKey) -> Option<&Entry> {
+        self.immediate.entries.get(key).or_else(|| self.staged.as_ref()?.entries.get(key))
+    }
+
+    /// Each copy, and whether it is staged.
+    fn entries(&self) -> impl Iterator<Item = (&ObjectKey, &Entry, bool)> {
+        let staged = self.staged.iter().flat_map(|staged| &staged.entries);
+        let staged = staged.filter(|(key, _)| !self.immediate.entries.contains_key(key));
+        (self.immediate.entries.iter().map(|(key, entry)| (key, entry, false)))
+            .chain(staged.map(|(key, entry)| (key, entry, true)))
+    }
+}
+
+/// What a read of a copy gave: the digest of its data, and the one that it is marked with.
+type Found = HashMap<ObjectKey, Option<(Digest, Option<Digest>)>>;
+
+/// What one member is known to hold.
+#[derive(Default)]
+pub(super) struct Holdings {
+    last: Option<Parcel>,
+    /// What the last change was worked out for. It is the next `last`, if it was released.
+    offered: Option<Parcel>,
+    found: Found,
+    reading: Option<(AbortOnDropHandle<()>, oneshot::Receiver<Found>)>,
+}
+
+impl Holdings {
+    /// Whether the parcel of `delivery` is in memory.
+    pub(super) fn recall(&mut self, delivery: Option<&Delivery>) -> bool {
+        if let Some(released) = self.offered.take_if(|offered| offered.is(delivery)) {
+            *self = Self { last: Some(released), ..Self::default() };
+        }
+        self.last.take_if(|last| !last.is(delivery));
+        self.last.is_some()
+    }
+
+    pub(super) fn remember(&mut self, parcel: Parcel) {
+        self.last = Some(parcel);
+    }
+}
+
+impl Seat {
+    /// What `parcel`, with `revision` in it, changes. `None` while copies are being read.
+    pub(super) fn change(
+        &mut self,
+        parcel: Parcel,
+        revision: Option<&Revision>,
+        last: Option<&Delivery>,
+        bell: &Arc<Bell>,
+    ) -> Option<Change> {
+        let mut change = Change { fingerprint: parcel.fingerprint.clone(), ..Change::default() };
+        if parcel.is(last) {
+            self.holdings.remember(parcel);
+            return Some(change);
+        }
+        let link = self.link.clone().filter(|_| self.reach != Reach::Loading)?;
+        if let Some((_, result)) = &mut self.holdings.reading {
+            match result.try_recv() {
+                Err(TryRecvError::Empty) => return None,
+                result => self.holdings.found.extend(result.unwrap_or_default()),
+            }
+            self.holdings.reading = None;
+        }
+        let last_revision = last.and_then(|last| last.revision.as_ref());
+        // Before its first revision, a member's pods cannot have been running on an absent copy.
+        let creation_counts = last_revision.is_some();
+        let unsure =
+            matches!(self.reach, Reach::Blind(_)) && last.is_some() && self.holdings.last.is_none();
+        let mut unknown = Vec::new();
+        for (key, entry, staged) in parcel.entries() {
+            let before = self.holdings.last.as_ref().and_then(|last| last.get(key));
+            if !key.kind().is_config() {
+                if staged && before.map_or(revision != last_revision, |it| it.data != entry.data) {
+                    change.rewritten.push(key.clone());
+                    change
+                        .self_restarting
+                        .extend(before.filter(|_| entry.ordered).map(|_| key.clone()));
+                }
+                continue;
+            }
+            let used =
+                || self.index(key.namespace()).is_some_and(|it| !it.lock().users(key).is_empty());
+            let changes = match (before, self.holdings.found.get(key)) {
+                (Some(before), _) => before.data != entry.data,
+                (None, Some(Some((data, mark)))) => {
+                    *data != entry.data && *mark != Some(entry.body)
+                }
+                (None, None) if unsure || used() => {
+                    unknown.push(key.clone());
+                    continue;
+                }
+                (None, _) => creation_counts,
+            };
+            if changes {
+                if staged { &mut change.staged } else { &mut change.immediate }.push(key.clone());
+            }
+        }
+        if !unknown.is_empty() {
+            let (sender, result) = oneshot::channel();
+            let task = tokio::spawn(read_copies(link, unknown, sender, Arc::clone(bell)));
+            self.holdings.reading = Some((AbortOnDropHandle::new(task), result));
+            return None;
+        }
+        self.holdings.offered = Some(parcel);
+        Some(change)
+    }
+}
+
+async fn read_copies(
+    link: Arc<dyn Link>,
+    keys: Vec<ObjectKey>,
+    result: oneshot::Sender<Found>,
+    bell: Arc<Bell>,
+) {
+    let reads = futures::stream::iter(keys).map(|key| read_copy(&*link, key));
+    let found = reads.buffer_unordered(READS_IN_FLIGHT).try_collect().await;
+    if let Err(error) = &found {
+        tracing::debug!(%error, "cannot read a copy before a rollout");
+        tokio::time::sleep(AFTER_FAILURE).await;
+    }
+    _ = result.send(found.unwrap_or_default());
+    bell.ring();
+}
+
+async fn read_copy(
+    link: &dyn Link,
+    key: ObjectKey,
+) -> Result<(ObjectKey, Option<(Digest, Option<Digest>)>), Error> {
+    let object = match link.cluster().get(&key).await {
+        // The write will fail too, and tell why.
+        Err(error) if error.cause() == Cause::Forbidden => None,
+        object => object?,
+    };
+    let found = object.map(|object| {
+        let mark =
+            object["metadata"]["annotations"][marks::DIGEST].as_str().and_then(Digest::parse);
+        (Entry::data_of(&key, &object), mark)
+    });
+    Ok((key, found))
+}

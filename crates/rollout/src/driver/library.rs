@@ -1,0 +1,201 @@
+//! The content of the revisions that are in use.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
+
+use confed_api::{Problem, Rollout, RolloutPhase};
+use confed_planner::{
+    Content,
+    rollout::{Progress, Revision, State},
+};
+use tokio::time::Instant;
+
+use super::Context;
+use crate::{
+    Sources,
+    consumers::Scope,
+    storage::{StorageError, Stored},
+};
+
+/// How soon a checkpoint that could not be read or written is tried again.
+const RETRY: Duration = Duration::from_secs(5);
+/// With more namespaces than this, one set of watches for the whole member is cheaper.
+const MOST_SCOPES: usize = 4;
+
+#[derive(Default)]
+pub(super) struct Library {
+    /// Each has been written, or read and verified, by this process.
+    contents: HashMap<Revision, Arc<Content>>,
+    faults: HashMap<Revision, (Problem, Instant)>,
+    /// The staged sources and the salt that were last named, with their name.
+    named: Option<(Arc<Content>, Arc<str>, Revision)>,
+}
+
+/// What [`Library::stock`] came to.
+#[derive(Default)]
+pub(super) struct Stock {
+    /// The revision of the staged sources, if they are whole.
+    newest: Option<Revision>,
+    /// The same, once it is checkpointed and may be rolled out.
+    pub(super) offered: Option<Revision>,
+    faults: Vec<Problem>,
+    /// Damaged checkpoints that were written anew.
+    pub(super) repairs: Vec<Problem>,
+    pub(super) retry: Option<Duration>,
+}
+
+impl Library {
+    pub(super) fn get(&self, revision: &Revision) -> Option<&Arc<Content>> {
+        self.contents.get(revision)
+    }
+
+    /// Has the `needed` revisions at hand, and with `offer`, the staged sources checkpointed too.
+    pub(super) async fn stock(
+        &mut self,
+        context: &Context,
+        stored: &Stored,
+        sources: &Sources,
+        needed: &BTreeSet<Revision>,
+        offer: bool,
+    ) -> Result<Stock, StorageError> {
+        let newest = sources.whole.then(|| self.name(&sources.staged, &stored.salt));
+        let mut wanted = needed.clone();
+        wanted.extend(newest.clone().filter(|_| offer));
+        self.contents.retain(|revision, _| needed.contains(revision));
+        self.faults.retain(|revision, _| wanted.contains(revision));
+        let mut stock = Stock::default();
+        for revision in wanted {
+            let resting = self.faults.get(&revision).is_some_and(|(_, at)| at.elapsed() < RETRY);
+            if resting || self.contents.contains_key(&revision) {
+                continue;
+            }
+            let source = Some(&sources.staged).filter(|_| newest.as_ref() == Some(&revision));
+            match fetch(context, stored, &revision, source, &mut stock.repairs).await {
+                Ok(content) => {
+                    self.faults.remove(&revision);
+                    self.contents.insert(revision, content);
+                }
+                // A host that does not answer says nothing of the checkpoint.
+                Err(error @ StorageError::Host(_)) if source.is_none() => return Err(error),
+                Err(error) => {
+                    let key = context.archive().checkpoint_key(&revision);
+                    let problem = match source {
+                        Some(_) => Problem::new(
+                            "CheckpointFailed",
+                            format!(
+                                "{revision} waits, since its checkpoint cannot be written: {error}"
+                            ),
+                        ),
+                        None => Problem::new(
+                            "CheckpointDamaged",
+                            format!(
+                                "the checkpoint of {revision} is not applied, since {error}; restore \
+                                 the Secret, or give the sources that content again"
+                            ),
+                        ),
+                    };
+                    self.faults.insert(revision, (problem.about(key), Instant::now()));
+                }
+            }
+        }
+        stock.faults = self.faults.values().map(|(problem, _)| problem.clone()).collect();
+        stock.faults.sort();
+        stock.retry = (!stock.faults.is_empty()).then_some(RETRY);
+        stock.offered = newest.clone().filter(|it| offer && self.contents.contains_key(it));
+        Ok(Stock { newest, ..stock })
+    }
+
+    fn name(&mut self, staged: &Arc<Content>, salt: &Arc<str>) -> Revision {
+        self.named.take_if(|(content, used, _)| !Arc::ptr_eq(content, staged) || used != salt);
+        let name = || (Arc::clone(staged), Arc::clone(salt), Revision::of(staged, salt));
+        self.named.get_or_insert_with(name).2.clone()
+    }
+
+    /// Where in a member the consumers of `sources` and of the revisions in use can be.
+    pub(super) fn scopes(&self, sources: &Sources) -> Vec<Scope> {
+        if let Some(namespace) = sources.policy.owner.namespace() {
+            return vec![Some(namespace.into())];
+        }
+        let mut namespaces = BTreeSet::new();
+        for content in
+            [&sources.immediate, &sources.staged].into_iter().chain(self.contents.values())
+        {
+            match &content.target {
+                Some(target) if target.namespace_selector.is_some() => return vec![None],
+                Some(target) => namespaces.extend(target.namespaces.iter().map(String::as_str)),
+                None => namespaces.extend(content.items.keys().map(|key| key.namespace())),
+            }
+        }
+        namespaces.remove("");
+        if namespaces.len() > MOST_SCOPES {
+            return vec![None];
+        }
+        namespaces.into_iter().map(|namespace| Some(namespace.into())).collect()
+    }
+}
+
+/// Reads the checkpoint of `revision`. Given its `source`, writes one that is missing or damaged.
+async fn fetch(
+    context: &Context,
+    stored: &Stored,
+    revision: &Revision,
+    source: Option<&Arc<Content>>,
+    repairs: &mut Vec<Problem>,
+) -> Result<Arc<Content>, StorageError> {
+    let archive = context.archive();
+    match (archive.load_checkpoint(revision, &stored.salt).await, source) {
+        (Ok(Some(content)), _) => Ok(source.map_or_else(|| Arc::new(content), Arc::clone)),
+        (Ok(None), None) => Err(StorageError::Damaged("its Secret is gone")),
+        (Ok(None), Some(source)) => {
+            archive.save_checkpoint(revision, source, false).await.map(|()| Arc::clone(source))
+        }
+        (Err(StorageError::Damaged(why)), Some(source)) => {
+            archive.save_checkpoint(revision, source, true).await?;
+            let message = format!(
+                "the checkpoint of {revision} was written anew from the sources, since {why}"
+            );
+            repairs.push(Problem::new("CheckpointDamaged", message));
+            Ok(Arc::clone(source))
+        }
+        (Err(error), _) => Err(error),
+    }
+}
+
+impl Stock {
+    /// Adds to `progress` what the state machine does not know: newer content, and faults.
+    pub(super) fn qualify(
+        &self,
+        mut progress: Progress,
+        spec: &Rollout,
+        state: &State,
+        refusals: Vec<Problem>,
+    ) -> Progress {
+        progress.problems.splice(..0, self.faults.iter().cloned().chain(refusals));
+        let pinned = !spec.pinned_revision.is_empty();
+        if self.newest.is_none() || self.newest.as_ref() != state.assigned() {
+            let waiting = if pinned { "Pinned" } else { "AwaitingStage" };
+            progress.members.values_mut().for_each(|it| _ = it.waiting.get_or_insert(waiting));
+            if pinned {
+                let message = format!(
+                    "the members are held at {}; remove pinnedRevision to roll out the sources",
+                    spec.pinned_revision
+                );
+                progress.unfinished.get_or_insert((Problem::new("Pinned", message), true));
+            } else if let Some(newest) = &self.newest {
+                let message = format!("{newest} is about to be rolled out");
+                if progress.status.phase == RolloutPhase::Complete {
+                    progress.status.phase = RolloutPhase::Progressing;
+                    progress.status.message.clone_from(&message);
+                }
+                progress.unfinished = Some((Problem::new("Progressing", message), false));
+            }
+        }
+        if let Some(fault) = self.faults.first().filter(|_| progress.unfinished.is_some()) {
+            progress.unfinished = Some((fault.clone(), true));
+        }
+        progress
+    }
+}

@@ -1,0 +1,112 @@
+//! What the reconciler and a driver tell each other.
+
+use std::{any::Any, sync::Arc};
+
+use confed_api::Problem;
+use confed_client::{Cluster, Error, Query, WatchEvent};
+use confed_model::Operation;
+use confed_planner::{Assignment, Content, Member, Plan, Policy, rollout::Progress};
+use futures::future::BoxFuture;
+use serde_json::Value;
+
+/// A Propagation and its members, as the reconciler sees them now.
+pub struct Situation {
+    /// What is wanted.
+    pub sources: Arc<Sources>,
+    /// The [`Release::epoch`] that is in force; 0 for none.
+    pub epoch: u64,
+    /// The placed members, in the order of their names.
+    pub sites: Vec<Site>,
+}
+
+/// The part of a [`Plan`] that a rollout works from.
+#[derive(Debug)]
+pub struct Sources {
+    pub(crate) policy: Arc<Policy>,
+    pub(crate) immediate: Arc<Content>,
+    pub(crate) staged: Arc<Content>,
+    pub(crate) whole: bool,
+    pub(crate) loading: bool,
+}
+
+impl Sources {
+    /// The sources of `plan`. Whatever is as in `previous` is shared with it, the whole included, so
+    /// that a change can be told by its address.
+    pub fn of(plan: &Plan, previous: Option<&Arc<Self>>) -> Arc<Self> {
+        let share = |new: &Arc<Content>, old: Option<&Arc<Content>>| {
+            Arc::clone(old.filter(|old| Arc::ptr_eq(old, new) || *old == new).unwrap_or(new))
+        };
+        let new = Self {
+            policy: Arc::clone(&plan.policy),
+            immediate: share(&plan.immediate, previous.map(|old| &old.immediate)),
+            staged: share(&plan.staged, previous.map(|old| &old.staged)),
+            whole: plan.staged_is_whole(),
+            loading: plan.loading,
+        };
+        let same = previous.filter(|old| {
+            old.has_content_of(&new)
+                && Arc::ptr_eq(&old.policy, &new.policy)
+                && (old.whole, old.loading) == (new.whole, new.loading)
+        });
+        same.map_or_else(|| Arc::new(new), Arc::clone)
+    }
+
+    pub(crate) fn has_content_of(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.immediate, &other.immediate) && Arc::ptr_eq(&self.staged, &other.staged)
+    }
+}
+
+/// One placed member.
+pub struct Site {
+    /// The member. Its address stays the same for as long as it does.
+    pub member: Arc<Member>,
+    /// Differs whenever its name comes to stand for another registration or cluster.
+    pub life: u64,
+    /// The way to it.
+    pub access: Access,
+    /// It holds all that it is due under the release in force.
+    pub holds: bool,
+}
+
+/// Whether a member can be worked with.
+#[derive(Clone)]
+pub enum Access {
+    /// That is not known yet.
+    Connecting,
+    /// It cannot be reached, or may not be written to.
+    Closed(Problem),
+    /// It can.
+    Open(Arc<dyn Link>),
+}
+
+/// The way to one member.
+pub trait Link: Send + Sync {
+    /// A client for reads and events.
+    fn cluster(&self) -> &Cluster;
+
+    /// Feeds `sink` from a watch that outlives outages, until the result is dropped.
+    fn watch(
+        &self,
+        query: Query,
+        sink: Box<dyn FnMut(WatchEvent) + Send>,
+    ) -> Box<dyn Any + Send + Sync>;
+
+    /// Makes one attempt at a write, within the member's limits.
+    fn write(&self, operation: Operation) -> BoxFuture<'_, Result<Value, Error>>;
+}
+
+/// What the members may be given, and how the rollout stands.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Release {
+    /// Grows with each change to `assignment`.
+    pub epoch: u64,
+    /// What each member is due.
+    pub assignment: Arc<Assignment>,
+    /// The rollout's part of the status.
+    pub progress: Progress,
+    /// What it was worked out from. Against other sources, `progress` is out of date.
+    pub sources: Arc<Sources>,
+    /// Some member is still coming into view, so `progress` is about to change.
+    pub provisional: bool,
+}

@@ -1,0 +1,138 @@
+//! One Propagation's state and checkpoints.
+
+use std::sync::Arc;
+
+use confed_client::{Cause, Error};
+use confed_model::{Digest, ObjectKey, Owner};
+use confed_planner::{
+    Content,
+    rollout::{Revision, State},
+};
+use ring::rand::{SystemRandom, generate};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    StorageError::{self, Damaged},
+    Vault, checkpoint,
+    vault::{Address, Receipt},
+};
+
+/// The state's document.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Stored {
+    /// Goes into the names of revisions that hold a Secret.
+    pub(crate) salt: Arc<str>,
+    pub(crate) state: Arc<State>,
+    /// `None` until it has been written.
+    #[serde(skip)]
+    receipt: Option<Receipt>,
+}
+
+impl Stored {
+    pub(super) fn decode(document: &[u8]) -> Result<Self, StorageError> {
+        serde_json::from_slice(document).map_err(|_| Damaged("its content cannot be read"))
+    }
+
+    /// Whether it takes several Secrets, so that writing it anew leaves some behind.
+    pub(crate) fn is_split(&self) -> bool {
+        self.receipt.as_ref().is_some_and(|receipt| !receipt.further_names.is_empty())
+    }
+}
+
+/// The Secrets of one Propagation.
+#[derive(Clone, Copy)]
+pub(crate) struct Archive<'a> {
+    pub(crate) vault: &'a Vault,
+    pub(crate) owner: &'a Owner,
+    pub(crate) uid: &'a str,
+}
+
+impl<'a> Archive<'a> {
+    pub(crate) fn state_key(self) -> ObjectKey {
+        self.vault.key(&format!("confed-rollout-{}", self.uid))
+    }
+
+    pub(crate) fn checkpoint_key(self, revision: &Revision) -> ObjectKey {
+        self.vault.key(&format!("confed-revision-{}-{revision}", self.uid))
+    }
+
+    /// The stored state, or that of a rollout that has not begun.
+    pub(crate) async fn load_state(self) -> Result<Stored, StorageError> {
+        if let Some((stored, receipt)) =
+            self.vault.read(self.state_key().name(), Stored::decode).await?
+        {
+            return Ok(Stored { receipt: Some(receipt), ..stored });
+        }
+        let random = generate::<[u8; 32]>(&SystemRandom::new())
+            .map_err(|_| Error::new(Cause::Server, "the system gives no random numbers"))?;
+        let salt = Digest::of_bytes(&random.expose()).to_string().into();
+        Ok(Stored { salt, state: Arc::default(), receipt: None })
+    }
+
+    /// Stores `state`, if `previous` is still what is stored.
+    pub(crate) async fn save_state(
+        self,
+        previous: &Stored,
+        state: State,
+    ) -> Result<Stored, StorageError> {
+        let stored =
+            Stored { salt: Arc::clone(&previous.salt), state: state.into(), receipt: None };
+        let (key, document) = (self.state_key(), stored.clone());
+        let version = previous.receipt.as_ref().map(|receipt| receipt.version);
+        let encode = move || {
+            serde_json::to_vec(&document).map_err(|_| Damaged("it cannot be written as JSON"))
+        };
+        let address = self.address(key.name(), "rollout-state", false);
+        Ok(Stored { receipt: Some(self.vault.write(address, version, encode).await?), ..stored })
+    }
+
+    /// The verified content of `revision`; `None` if it has no checkpoint.
+    pub(crate) async fn load_checkpoint(
+        self,
+        revision: &Revision,
+        salt: &Arc<str>,
+    ) -> Result<Option<Content>, StorageError> {
+        let (key, revision, salt) = (self.checkpoint_key(revision), revision.clone(), salt.clone());
+        let decode = move |document: &[u8]| checkpoint::decode(document, &revision, &salt);
+        Ok(self.vault.read(key.name(), decode).await?.map(|(content, _)| content))
+    }
+
+    /// Writes the checkpoint of `revision`. With `replace`, one that is there goes first.
+    pub(crate) async fn save_checkpoint(
+        self,
+        revision: &Revision,
+        content: &Arc<Content>,
+        replace: bool,
+    ) -> Result<(), StorageError> {
+        let (key, content) = (self.checkpoint_key(revision), Arc::clone(content));
+        if replace {
+            self.vault.remove(key.name()).await?;
+        }
+        let address = self.address(key.name(), "checkpoint", true);
+        self.vault.write(address, None, move || checkpoint::encode(&content)).await.map(drop)
+    }
+
+    /// Deletes every Secret that `stored` has no use for. With `None`, that is all of them.
+    pub(crate) async fn trim(self, stored: Option<&Stored>) -> Result<(), Error> {
+        let revisions = stored.iter().flat_map(|stored| stored.state.kept());
+        let checkpoints: Vec<_> = revisions.map(|revision| self.checkpoint_key(revision)).collect();
+        let in_state = |name: &String| {
+            stored.is_some_and(|stored| {
+                name == self.state_key().name()
+                    || stored.receipt.iter().any(|receipt| receipt.further_names.contains(name))
+            })
+        };
+        for secret in self.vault.list(Some(self.uid)).await? {
+            if !in_state(&secret.name)
+                && !checkpoints.iter().any(|key| secret.name.starts_with(key.name()))
+            {
+                self.vault.delete(&secret.name, secret.version).await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn address(self, name: &'a str, role: &'static str, immutable: bool) -> Address<'a> {
+        Address { name, owner: self.owner, uid: self.uid, role, immutable }
+    }
+}

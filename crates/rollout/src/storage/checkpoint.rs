@@ -1,0 +1,75 @@
+//! A revision's content as a document.
+
+use std::sync::Arc;
+
+use confed_api::{Override, Target};
+use confed_model::ObjectKey;
+use confed_planner::{Content, Item, copy::Body, rollout::Revision};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::StorageError::{self, Damaged};
+
+#[derive(Serialize, Deserialize)]
+struct Checkpoint {
+    items: Vec<StoredItem>,
+    /// Values that users wrote are read on their own, so that all of JSON's depth is theirs.
+    overrides: Box<RawValue>,
+    target: Option<Target>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredItem {
+    key: ObjectKey,
+    source: ObjectKey,
+    version: String,
+    substitute: bool,
+    needs: Vec<ObjectKey>,
+    body: Box<RawValue>,
+}
+
+pub(super) fn encode(content: &Content) -> Result<Vec<u8>, StorageError> {
+    let unwritable = |_| Damaged("it cannot be written as JSON");
+    let mut items = Vec::new();
+    for item in content.items.values() {
+        let body = item.body.as_ref().map_err(|_| Damaged("one of its sources is missing"))?;
+        items.push(StoredItem {
+            key: item.key.clone(),
+            source: item.source.clone(),
+            version: item.version.clone(),
+            substitute: item.substitute,
+            needs: item.needs.clone(),
+            body: serde_json::value::to_raw_value(&body.to_value()).map_err(unwritable)?,
+        });
+    }
+    items.sort_unstable_by(|a, b| a.key.cmp(&b.key));
+    let overrides = serde_json::value::to_raw_value(&content.overrides).map_err(unwritable)?;
+    serde_json::to_vec(&Checkpoint { items, overrides, target: content.target.clone() })
+        .map_err(unwritable)
+}
+
+/// The content in `document`, if it is that of `revision`.
+pub(super) fn decode(
+    document: &[u8],
+    revision: &Revision,
+    salt: &str,
+) -> Result<Content, StorageError> {
+    const UNREADABLE: StorageError = Damaged("its content cannot be read");
+    let checkpoint: Checkpoint = serde_json::from_slice(document).map_err(|_| UNREADABLE)?;
+    let mut items = Vec::new();
+    for stored in checkpoint.items {
+        let body = serde_json::from_str(stored.body.get()).map_err(|_| UNREADABLE)?;
+        let body = Body::new(stored.key.kind(), body).map_err(|_| UNREADABLE)?;
+        let mut item = Item::new(stored.key, stored.source, &stored.version, Ok(body));
+        (item.substitute, item.needs) = (stored.substitute, stored.needs);
+        items.push(Arc::new(item));
+    }
+    let overrides: Vec<Override> =
+        serde_json::from_str(checkpoint.overrides.get()).map_err(|_| UNREADABLE)?;
+    let content = Content::new(items, overrides, checkpoint.target);
+    if Revision::of(&content, salt) == *revision {
+        Ok(content)
+    } else {
+        Err(Damaged("it holds the content of another revision"))
+    }
+}

@@ -1,0 +1,92 @@
+//! A document as the data of one or more Secrets.
+
+use std::io::{Read, Write};
+
+use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
+use confed_model::Digest;
+use flate2::{Compression, read::GzDecoder, write::GzEncoder};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::StorageError::{self, Damaged};
+
+const FORMAT: u32 = 1;
+/// The most that a document may be before it is compressed.
+pub(super) const LARGEST: usize = 64 << 20;
+/// A Secret holds 1 MiB.
+const PART: usize = 768 << 10;
+
+/// The key `header` of the first Secret.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Header {
+    format: u32,
+    /// How many Secrets hold it, the first included.
+    parts: usize,
+    /// Its length before compression.
+    size: usize,
+    /// Of the compressed bytes.
+    digest: String,
+}
+
+impl Header {
+    /// Reads the header of a first Secret.
+    pub(super) fn of(secret: &Value) -> Result<Self, StorageError> {
+        let unreadable = |_| Damaged("its header cannot be read");
+        let header: Value =
+            serde_json::from_slice(&field(secret, "header")?).map_err(unreadable)?;
+        if let Some(format) = header["format"].as_u64().filter(|format| *format > FORMAT.into()) {
+            return Err(StorageError::NewerFormat(u32::try_from(format).unwrap_or(u32::MAX)));
+        }
+        let header = Self::deserialize(header).map_err(unreadable)?;
+        let sound = header.format == FORMAT
+            && header.size <= LARGEST
+            && (1..=header.size / PART + 2).contains(&header.parts)
+            && header.digest.len() == 32
+            && header.digest.bytes().all(|digit| digit.is_ascii_hexdigit());
+        if sound { Ok(header) } else { Err(Damaged("its header makes no sense")) }
+    }
+
+    /// The names of the Secrets after the first. They are new for each document, so that the first
+    /// Secret alone decides which one is there.
+    pub(super) fn further_names(&self, name: &str) -> Vec<String> {
+        (1..self.parts).map(|part| format!("{name}-{:.8}-{part}", self.digest)).collect()
+    }
+}
+
+/// The header, and the `data` of each Secret.
+pub(super) fn pack(document: &[u8]) -> Result<(Header, Vec<Value>), StorageError> {
+    if document.len() > LARGEST {
+        return Err(StorageError::TooLarge);
+    }
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    let packed = encoder.write_all(document).and_then(|()| encoder.finish());
+    let packed = packed.map_err(|_| Damaged("it cannot be compressed"))?;
+    let mut parts: Vec<_> =
+        packed.chunks(PART).map(|part| json!({"payload": BASE64.encode(part)})).collect();
+    let digest = Digest::of_bytes(&packed).to_string();
+    let header = Header { format: FORMAT, parts: parts.len(), size: document.len(), digest };
+    parts[0]["header"] = BASE64.encode(json!(header).to_string()).into();
+    Ok((header, parts))
+}
+
+/// The document in `secrets`, verified. It never inflates to more than the header says.
+pub(super) fn unpack(header: &Header, secrets: &[Value]) -> Result<Vec<u8>, StorageError> {
+    let mut packed = Vec::new();
+    for secret in secrets {
+        packed.extend(field(secret, "payload")?);
+    }
+    if Digest::of_bytes(&packed).to_string() != header.digest {
+        return Err(Damaged("its checksum does not match"));
+    }
+    let mut document = Vec::new();
+    match GzDecoder::new(&packed[..]).take(header.size as u64 + 1).read_to_end(&mut document) {
+        Ok(size) if size == header.size => Ok(document),
+        Ok(_) => Err(Damaged("its length does not match")),
+        Err(_) => Err(Damaged("it cannot be decompressed")),
+    }
+}
+
+fn field(secret: &Value, key: &str) -> Result<Vec<u8>, StorageError> {
+    let bytes = secret["data"][key].as_str().and_then(|text| BASE64.decode(text).ok());
+    bytes.ok_or(Damaged("a key of its Secret is missing"))
+}
