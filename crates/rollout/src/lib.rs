@@ -7,11 +7,14 @@
 mod bell;
 mod consumers;
 mod driver;
+mod inspect;
 mod metrics;
 mod rollouts;
 mod situation;
 mod storage;
 mod sweeper;
 
+pub use inspect::{Inspection, inspect};
 pub use rollouts::{Driver, Options, Rollouts};
 pub use situation::{Access, Link, Release, Site, Situation, Sources};
+pub use storage::StorageError;

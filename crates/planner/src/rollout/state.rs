@@ -179,6 +179,11 @@ impl State {
         self.members.get(member)?.assigned.as_ref()
     }
 
+    /// Every placed member, with the revision that it is due.
+    pub fn dues(&self) -> impl Iterator<Item = (&MemberName, Option<&Revision>)> {
+        self.members.iter().map(|(name, record)| (name, record.assigned.as_ref()))
+    }
+
     /// What was last released to `member`, if its consumers are restarted.
     pub fn delivered(&self, member: &MemberName) -> Option<&Delivery> {
         self.members.get(member)?.delivered.as_ref()

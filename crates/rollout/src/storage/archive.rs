@@ -33,6 +33,10 @@ impl Stored {
         serde_json::from_slice(document).map_err(|_| Damaged("its content cannot be read"))
     }
 
+    pub(crate) fn exists(&self) -> bool {
+        self.receipt.is_some()
+    }
+
     /// Whether it takes several Secrets, so that writing it anew leaves some behind.
     pub(crate) fn is_split(&self) -> bool {
         self.receipt.as_ref().is_some_and(|receipt| !receipt.further_names.is_empty())

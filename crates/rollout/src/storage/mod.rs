@@ -12,13 +12,18 @@ pub(crate) use vault::Vault;
 
 /// Why something could not be read or written. It never quotes what is stored.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum StorageError {
+#[non_exhaustive]
+pub enum StorageError {
+    /// A request to the host failed.
     #[error("{0}")]
     Host(#[from] confed_client::Error),
+    /// What is stored does not pass its checks.
     #[error("{0}")]
     Damaged(&'static str),
+    /// It is not damaged, but this version cannot read it.
     #[error("it is in format {0}, which a newer confed wrote")]
     NewerFormat(u32),
+    /// It is too large to store.
     #[error("it is larger than {} MiB", packing::LARGEST >> 20)]
     TooLarge,
 }
