@@ -6,7 +6,7 @@ use confed_client::{Cause, Cluster, Error, Query};
 use confed_cluster_registry::Connection;
 use confed_federated_updater::Lane;
 use confed_model::{
-    Action, Kind, ObjectKey, Observed, Operation, Outcome, ResourceVersion, Trust, marks,
+    Action, Digest, Kind, ObjectKey, Observed, Operation, Outcome, ResourceVersion, Trust, marks,
 };
 use confed_planner::{Live, Step, Write, copy::observe, source_namespace_lives};
 use dashmap::DashMap;
@@ -80,13 +80,10 @@ impl Executor {
         if write.create_namespace {
             self.ensure_namespace(key.namespace()).await?;
         }
-        if let Some(content) = write.unless_dry_run_gives {
-            // If the dry run fails, the write itself will tell why.
-            let reply = self.lane.run(write.operation.clone().dry_run()).await.ok();
-            let done = reply.map(|reply| self.wrote(key, write, Outcome::Unchanged, reply));
-            if let Some(done) = done.filter(|done| matches!(done, Done::Wrote { copy: Some(copy), .. } if copy.content == content)) {
-                return Ok(done);
-            }
+        if let Some(content) = write.unless_dry_run_gives
+            && let Some(done) = Box::pin(self.settle(key, write, content)).await
+        {
+            return Ok(done);
         }
         let reply = match self.send(write.operation.clone()).await {
             Err(error) if error.cause() == Cause::Immutable => {
@@ -100,6 +97,22 @@ impl Executor {
             reply => reply?,
         };
         Ok(self.wrote(key, write, write.operation.action.outcome(), reply))
+    }
+
+    /// Shows by a dry run that `write` would leave the copy's `content` as it is. If the dry run
+    /// fails, the write itself will tell why.
+    async fn settle(&self, key: &ObjectKey, write: &Write, mut content: Digest) -> Option<Done> {
+        let reply = self.lane.run(write.operation.clone().dry_run()).await.ok()?;
+        let watched = self.connection.cluster.resource(key.kind(), None).await.ok()?;
+        if reply["apiVersion"] != *watched.api_version() {
+            // Digests of two API versions cannot be compared.
+            let mut read = write.operation.clone();
+            read.action = Action::Read;
+            content = observe(&self.federation, key, self.lane.run(read).await.ok()?)?.content;
+        }
+        let done = self.wrote(key, write, Outcome::Unchanged, reply);
+        matches!(&done, Done::Wrote { copy: Some(copy), .. } if copy.content == content)
+            .then_some(done)
     }
 
     fn wrote(&self, key: &ObjectKey, write: &Write, outcome: Outcome, reply: Value) -> Done {

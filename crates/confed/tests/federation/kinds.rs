@@ -67,16 +67,15 @@ async fn replicas_under_an_autoscaler_are_the_members_own() {
     fleet.host.apply(deployment(&ns, json!({}), json!({}))).await;
     fleet.propagate(&ns, "p", web(json!({}))).await;
     member.kubectl(&["autoscale", "-n", &ns, "deployment/web", "--max=10"]).await.success();
-    let replicas_after_edit = async |edit: u32| {
-        fleet.host.apply(deployment(&ns, json!({"args": [edit.to_string()]}), json!({}))).await;
-        let edited = |copy: &Value| {
-            copy["spec"]["template"]["spec"]["containers"][0]["args"][0] == edit.to_string()
-        };
+    let replicas_after_edit = async |edit: &str| {
+        fleet.host.apply(deployment(&ns, json!({"args": [edit]}), json!({}))).await;
+        let edited =
+            |copy: &Value| copy["spec"]["template"]["spec"]["containers"][0]["args"][0] == edit;
         member.wait_for("Deployment", &ns, "web", edited).await["spec"]["replicas"].take()
     };
-    assert_eq!(replicas_after_edit(1).await, 2);
+    assert_eq!(replicas_after_edit("a").await, 2);
     member.patch("Deployment", &ns, "web/scale", json!({"spec": {"replicas": 7}})).await;
-    assert_eq!(replicas_after_edit(2).await, 7);
+    assert_eq!(replicas_after_edit("b").await, 7);
     let mark = member.mark();
     member.patch("Deployment", &ns, "web/scale", json!({"spec": {"replicas": 5}})).await;
     sleep(QUIET).await;

@@ -9,16 +9,11 @@ use serde_json::{Value, json};
 /// Long enough for whatever the operator was going to do, a status write included.
 pub(crate) const QUIET: Duration = Duration::from_secs(3);
 
-const KINDS: [&str; 10] = [
+const KINDS: [&str; 5] = [
     "CustomResourceDefinition.apiextensions.k8s.io",
-    "ClusterRole.rbac.authorization.k8s.io",
     "Deployment.apps",
-    "Gadget.example.com",
-    "HorizontalPodAutoscaler.autoscaling",
     "Job.batch",
     "Namespace",
-    "Service",
-    "ServiceAccount",
     "Widget.example.com",
 ];
 
