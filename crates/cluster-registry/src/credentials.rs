@@ -26,6 +26,20 @@ pub async fn connect(
     client(&kubeconfig(secret.as_ref(), namespace, source)?, namespace, source).await
 }
 
+/// When the credentials of `member` run out, if they say so, and whether the operator renews them.
+pub async fn credentials_expiry(
+    host: &Cluster,
+    namespace: &str,
+    member: &MemberCluster,
+) -> Result<Option<(jiff::Timestamp, bool)>, Fault> {
+    let source = &member.spec.credentials;
+    let secret = Remote::secret(host, namespace, &source.secret_name).get().await;
+    let secret = secret.map_err(|fault| unreadable(fault, namespace, source))?;
+    let identity = Identity::of(&kubeconfig(secret.as_ref(), namespace, source)?);
+    let renewed = identity.token.is_some() && secret.as_ref().is_some_and(is_made_by_join);
+    Ok(identity.expires.map(|expires| (expires, renewed)))
+}
+
 /// A checked kubeconfig and its client.
 pub(crate) struct Login {
     pub(crate) cluster: Cluster,

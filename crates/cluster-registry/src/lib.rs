@@ -26,7 +26,7 @@ mod status;
 
 pub use claim::{Verdict, check_claim, release_claim, request_takeover, takeover_pending};
 pub use connection::{Connection, WatchHandle};
-pub use credentials::connect;
+pub use credentials::{connect, credentials_expiry};
 pub use fault::Fault;
 pub use flow_control::remove_flow_control;
 pub use probe::cluster_id;

@@ -55,6 +55,12 @@ impl Item {
             origin: Origin::default(),
         }
     }
+
+    /// The position in `spec.sources` of the entry that chose it. A dependency has none, nor has an
+    /// item from a checkpoint.
+    pub fn rule(&self) -> Option<usize> {
+        self.origin.rule
+    }
 }
 
 /// Items are equal when they give the same copies.

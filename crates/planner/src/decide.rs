@@ -63,6 +63,7 @@ struct Case<'a> {
     key: &'a ObjectKey,
     observation: &'a Observation,
     live: Option<&'a Live>,
+    heeds_bans: bool,
 }
 
 type Verdict = (CopyState, Option<Step>);
@@ -76,7 +77,23 @@ impl Snapshot {
         observation: &Observation,
         live: Option<&Live>,
     ) -> Decision {
-        let case = Case { snapshot: self, member, key, observation, live };
+        self.judge(Case { snapshot: self, member, key, observation, live, heeds_bans: true })
+    }
+
+    /// [`decide`](Self::decide), as if nothing were suspended and the member's claim were this
+    /// host's. It tells what is held back, and its step must never be taken for real.
+    pub fn decide_unbanned(
+        &self,
+        member: &Member,
+        key: &ObjectKey,
+        observation: &Observation,
+        live: Option<&Live>,
+    ) -> Decision {
+        self.judge(Case { snapshot: self, member, key, observation, live, heeds_bans: false })
+    }
+
+    fn judge(&self, case: Case) -> Decision {
+        let Case { member, key, live, .. } = case;
         let wants = self.wants(member, key);
         let present = case.copy().map(|copy| &copy.owner);
         let ruling = self.rule(member, key, &wants, present);
@@ -193,7 +210,8 @@ impl Case<'_> {
                 Problem::new("Suspended", "the Propagation is suspended, so nothing is written")
             })
         };
-        match verdict.1.as_ref().and_then(|_| self.member.write_ban().or_else(suspended)) {
+        let step = verdict.1.as_ref().filter(|_| self.heeds_bans);
+        match step.and_then(|_| self.member.write_ban().or_else(suspended)) {
             Some(ban) => (Standing::Drifted.because(ban), None),
             None => verdict,
         }

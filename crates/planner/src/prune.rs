@@ -12,7 +12,7 @@ use crate::{Member, Plan, Snapshot, plan::Stake};
 const BRAKE_FLOOR: u64 = 20;
 
 /// Kinds whose deletion takes other data with it.
-pub(crate) fn is_protected(kind: &Kind) -> bool {
+pub fn is_protected(kind: &Kind) -> bool {
     matches!(
         kind.as_str(),
         "Namespace"
@@ -70,6 +70,17 @@ impl Plan {
 }
 
 impl Snapshot {
+    /// A Propagation that wants `key` in `member`, or might for all that is known.
+    pub fn suitor(&self, member: &Member, key: &ObjectKey) -> Option<&Owner> {
+        let unsure = self.plans().filter(|plan| !plan.gaps.is_empty());
+        let wanting = self.plans_for(key).into_iter().chain(unsure).filter(|plan| {
+            plan.may_want(member, key) || matches!(plan.stake(member, key), Stake::Wants(..))
+        });
+        let unreadable = (self.undecodable_owners())
+            .filter(|owner| owner.namespace().is_none_or(|own| own == key.namespace()));
+        wanting.map(|plan| &plan.policy.owner).chain(unreadable).min()
+    }
+
     /// What `owner` would prune. `copies` are all that it owns, in every member.
     pub fn pruning(&self, owner: &Owner, copies: &[(MemberName, ObjectKey, Observed)]) -> Pruning {
         let mut pruning = Pruning::default();

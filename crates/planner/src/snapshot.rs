@@ -81,6 +81,11 @@ impl Snapshot {
         self.undecodable.contains(owner)
     }
 
+    /// The owners that exist, and cannot be read, in no order.
+    pub fn undecodable_owners(&self) -> impl Iterator<Item = &Owner> {
+        self.undecodable.iter()
+    }
+
     /// Adds or replaces a plan. Under a rollout, what was released to the members stays so.
     pub fn set_plan(&mut self, mut plan: Plan) -> Vec<Touch> {
         let owner = plan.policy.owner.clone();

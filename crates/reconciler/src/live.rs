@@ -5,11 +5,12 @@ use std::{
     sync::Arc,
 };
 
-use confed_api::MemberCluster;
+use confed_api::{Labels, MemberCluster, Selector};
 use confed_client::{Cluster, Error, Query};
-use confed_model::{Kind, marks};
+use confed_model::{Kind, ObjectKey, marks};
 use confed_planner::{Found, Host, Installation, Lookup, Plan, Policy, resolve};
 use futures::{StreamExt, stream};
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::sources::query;
@@ -50,6 +51,9 @@ pub struct LiveHost {
     credentials: HashSet<String>,
     answers: HashMap<Lookup, Found>,
     unanswered: HashSet<Lookup>,
+    unapplied: HashMap<ObjectKey, Arc<Value>>,
+    /// The policies' selectors, by the text that a lookup has for each.
+    selectors: HashMap<String, Selector>,
 }
 
 impl LiveHost {
@@ -62,7 +66,34 @@ impl LiveHost {
             credentials,
             answers: HashMap::new(),
             unanswered: HashSet::new(),
+            unapplied: HashMap::new(),
+            selectors: HashMap::new(),
         }
+    }
+
+    /// From now on, plans are made as if the host had `object` at `key`.
+    pub fn suppose(&mut self, key: ObjectKey, object: Value) {
+        self.unapplied.insert(key, Arc::new(object));
+    }
+
+    /// `objects`, which the host gave for `lookup`, as they would be with the unapplied ones.
+    fn overlay(&self, lookup: &Lookup, mut objects: Vec<Arc<Value>>) -> Vec<Arc<Value>> {
+        if self.unapplied.is_empty() {
+            return objects;
+        }
+        objects.retain(|object| {
+            ObjectKey::of(&lookup.kind, object).is_none_or(|key| !self.unapplied.contains_key(&key))
+        });
+        let selector = self.selectors.get(&lookup.labels);
+        let found = self.unapplied.iter().filter(|(key, object)| {
+            let labels = || Labels::deserialize(&object["metadata"]["labels"]).unwrap_or_default();
+            *key.kind() == lookup.kind
+                && lookup.namespace.as_ref().is_none_or(|namespace| namespace == key.namespace())
+                && lookup.name.as_ref().is_none_or(|name| name == key.name())
+                && selector.is_none_or(|selector| selector.matches(&labels()))
+        });
+        objects.extend(found.map(|(_, object)| Arc::clone(object)));
+        objects
     }
 
     /// The plans of `policies`. What cannot be read is a problem in the plan that needs it.
@@ -71,6 +102,10 @@ impl LiveHost {
         installation: &Installation,
         policies: &[Arc<Policy>],
     ) -> Vec<Plan> {
+        let sources = policies.iter().flat_map(|policy| &policy.spec.sources);
+        let selectors =
+            sources.flat_map(|rule| rule.selector.iter().chain(&rule.namespace_selector));
+        self.selectors.extend(selectors.map(|selector| (selector.to_string(), selector.clone())));
         // An answer can raise more lookups: namespaces lead to sources, and those to dependencies.
         loop {
             let plans = policies
@@ -99,10 +134,14 @@ async fn read(host: Cluster, lookup: Lookup) -> (Lookup, Found) {
 
 impl Host for LiveHost {
     fn look_up(&mut self, lookup: &Lookup) -> Found {
-        self.answers.get(lookup).cloned().unwrap_or_else(|| {
-            self.unanswered.insert(lookup.clone());
-            Found::Loading
-        })
+        match self.answers.get(lookup).cloned() {
+            Some(Found::Objects(objects)) => Found::Objects(self.overlay(lookup, objects)),
+            Some(answer) => answer,
+            None => {
+                self.unanswered.insert(lookup.clone());
+                Found::Loading
+            }
+        }
     }
 
     fn holds_credentials(&self, secret: &str) -> bool {
