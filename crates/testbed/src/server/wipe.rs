@@ -11,6 +11,10 @@ const CRDS: &str = "/registry/apiextensions.k8s.io/";
 /// Changes here cannot be undone by deleting what was added.
 const FOUNDATIONS: [&str; 3] = [CRDS, "/registry/namespaces/", "/registry/clusterrole"];
 
+/// The server makes these for itself, sometimes seconds after it is ready.
+const ITS_OWN: [&str; 2] =
+    ["/registry/services/specs/default/kubernetes", "/registry/ipaddresses/127.96.0.1"];
+
 /// What a server held at one moment: each key, and when it last changed.
 #[derive(Clone)]
 pub struct Baseline(Arc<BTreeMap<String, u64>>);
@@ -34,7 +38,9 @@ impl ApiServer {
         {
             return false;
         }
-        let added: Vec<_> = now.keys().filter(|key| !before.contains_key(*key)).cloned().collect();
+        let is_added =
+            |key: &&String| !before.contains_key(*key) && !ITS_OWN.contains(&key.as_str());
+        let added: Vec<_> = now.keys().filter(is_added).cloned().collect();
         // The server applies these from caches that lag, so they could act on the next test.
         let lingers = |key: &String| {
             key.starts_with(CRDS) || key.contains("admissionpolic") || key.contains("webhookconfig")

@@ -3,7 +3,9 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use confed_testbed::{ApiServer, Operator, condition, eventually_within, propagation, unique};
+use confed_testbed::{
+    ApiServer, Operator, PATIENCE, condition, eventually_within, propagation, unique,
+};
 use serde_json::{Value, json};
 
 use super::arrivals::Expectation;
@@ -59,7 +61,9 @@ impl Trial {
                 let options =
                     Operator::options(&lab.confed, &stage.host.kubeconfig(), &unique("bench"));
                 let operator = options.start().await;
-                eventually_within("the members to be ready", LONG, || async {
+                // The limit grows with the fleet, as each member takes writes to the host.
+                let limit = PATIENCE + Duration::from_millis(500) * measured as u32;
+                eventually_within("the members to be ready", limit, || async {
                     let metrics = operator.metrics().await;
                     let all = |name| metrics.sum(name, &[]) == measured as f64;
                     all("confed_member_ready") && all("confed_member_claimed")

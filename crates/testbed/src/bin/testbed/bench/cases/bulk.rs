@@ -22,13 +22,14 @@ pub(super) async fn one_propagation(lab: &mut Lab, run: usize) -> Result<Vec<Fig
         if side == Side::Floor {
             return trial.bulk().await;
         }
-        let (writes, before) = (Writes::to(&trial.stage.host).await?, trial.usage()?);
+        let host = [trial.stage.host.clone()];
+        let (earlier, before) = (Writes::to(&host).await?, trial.usage()?);
         let seconds = trial.bulk().await?;
         trial.finish().await?;
         tokio::time::sleep(AFTERMATH).await;
-        let (writes, after) =
-            (Writes::to(&trial.stage.host).await?.all - writes.all, trial.usage()?);
-        cost = Some((after.peak_mib, after.cpu_seconds - before.cpu_seconds, writes));
+        let (writes, after) = (Writes::to(&host).await?.since(&earlier), trial.usage()?);
+        eprintln!("the host saw {writes:?}");
+        cost = Some((after.peak_mib, after.cpu_seconds - before.cpu_seconds, writes.total()));
         Ok(seconds)
     })
     .await?;

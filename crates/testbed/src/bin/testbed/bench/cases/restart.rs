@@ -26,7 +26,11 @@ pub(super) async fn in_sync(lab: &mut Lab) -> Result<Vec<Figure>> {
     list_all(&clusters).await?;
     let listing = start.elapsed().as_secs_f64();
 
-    let before = member_writes(&trial).await?;
+    for member in &trial.stage.servers {
+        // A young server may not have made this yet, and its own write would be counted.
+        member.wait_exists("Service", "default", "kubernetes").await;
+    }
+    let before = Writes::to(&trial.stage.servers).await?;
     trial.settle().await?;
     let start = Instant::now();
     operator.spawn();
@@ -37,7 +41,8 @@ pub(super) async fn in_sync(lab: &mut Lab) -> Result<Vec<Figure>> {
     let ready = start.elapsed().as_secs_f64();
     tokio::time::sleep(AFTERMATH).await;
     trial.finish().await?;
-    let writes = member_writes(&trial).await? - before;
+    let writes = Writes::to(&trial.stage.servers).await?.since(&before);
+    eprintln!("the members saw {writes:?}");
 
     // Being ready does not show that the members have been listed. Delivering an edit does.
     operator.terminate().await.success();
@@ -50,7 +55,8 @@ pub(super) async fn in_sync(lab: &mut Lab) -> Result<Vec<Figure>> {
     let timed =
         |title, seconds| Figure::new(title, seconds, "s").against("listing", listing).at_most(2.0);
     Ok(vec![
-        Figure::new("Restart: writes to members, Leases aside", writes, "").at_most(0.0),
+        Figure::new("Restart: writes to members, Leases aside", writes.except_leases().total(), "")
+            .at_most(0.0),
         timed("Restart: until it leads and is ready", ready),
         timed("Restart: until an edit that it missed arrives", delivered),
     ])
@@ -60,13 +66,4 @@ async fn leads(operator: &Operator) -> bool {
     let leading = |text| Metrics::parse(text).sum("confed_leader", &[]) == 1.0;
     operator.http("/metrics").await.is_ok_and(|(_, text)| leading(text))
         && operator.http("/readyz").await.is_ok_and(|(code, _)| code == 200)
-}
-
-async fn member_writes(trial: &Trial) -> Result<f64> {
-    let mut total = 0.0;
-    for member in &trial.stage.servers {
-        let writes = Writes::to(member).await?;
-        total += writes.all - writes.to_leases;
-    }
-    Ok(total)
 }

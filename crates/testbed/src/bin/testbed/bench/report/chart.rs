@@ -2,7 +2,7 @@
 
 use super::figure::Summary;
 
-const WIDTH: f64 = 860.0;
+const WIDTH: f64 = 900.0;
 const LEFT: f64 = 300.0;
 const BARS: f64 = 360.0;
 const TOP: f64 = 64.0;

@@ -56,7 +56,7 @@ pub(super) fn start(
                 let body = body.collect().await.map_err(std::io::Error::other)?.to_bytes();
                 Ok(member.answer(&head, &body).unwrap_or_else(|error| {
                     member.arrivals.fail(&error.context(format!("{} {}", head.method, head.uri)));
-                    reply(Err((500, "InternalError")), 0)
+                    refusal((500, "InternalError"), "")
                 }))
             })
         });
@@ -90,7 +90,8 @@ impl Member {
             |name: &str| query.get(name).map(|value| &**value).filter(|value| !value.is_empty());
         match (head.method.as_str(), name) {
             ("GET", Some(name)) => {
-                Ok(reply(self.store.lock().get(&format!("{resource}/{namespace}/{name}")), 200))
+                let found = self.store.lock().get(&format!("{resource}/{namespace}/{name}"));
+                Ok(found.map_or_else(|why| refusal(why, name), |object| json_reply(200, object)))
             }
             ("GET", None) => {
                 let filter = filter(
@@ -114,7 +115,11 @@ impl Member {
                 if let (Ok(_), Some((object, version))) = (&written, content.copy_of) {
                     self.arrivals.record(self.index, object, version);
                 }
-                Ok(reply(written, if name.is_none() { 201 } else { 200 }))
+                let code = if name.is_none() { 201 } else { 200 };
+                Ok(written.map_or_else(
+                    |why| refusal(why, &content.name),
+                    |object| json_reply(code, object),
+                ))
             }
             _ => bail!("simulated members do not serve this verb"),
         }
@@ -168,12 +173,10 @@ fn filter(
     })
 }
 
-fn reply(outcome: Result<String, Refusal>, success: u16) -> Response<Body> {
-    match outcome {
-        Ok(object) => json_reply(success, object),
-        Err((code, reason)) => json_reply(
-            code,
-            json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code, "reason": reason, "message": reason}),
-        ),
-    }
+fn refusal((code, reason): Refusal, name: &str) -> Response<Body> {
+    let status = json!({
+        "apiVersion": "v1", "kind": "Status", "status": "Failure",
+        "code": code, "reason": reason, "message": reason, "details": {"name": name},
+    });
+    json_reply(code, status)
 }

@@ -19,7 +19,7 @@ pub(super) struct Content {
     pub(super) copy_of: Option<(usize, u32)>,
     /// The version that the writer expects to replace.
     expected: Option<u64>,
-    name: String,
+    pub(super) name: String,
     labels: Value,
     /// The JSON, from just after `{"metadata":{`.
     rest: String,
