@@ -2,7 +2,9 @@
 
 mod account;
 mod error;
+pub mod import;
 mod join;
+mod manifest;
 mod objects;
 mod rights;
 mod roster;
@@ -14,11 +16,8 @@ mod verify;
 
 pub use error::Error;
 pub use join::{Credentials, JoinOptions, Joined, join};
+pub use manifest::{Manifest, ManifestError, Origin, read_manifests, to_yaml};
 pub use rights::{Access, Right, missing_rights};
 pub use roster::{await_ready, member_names};
 pub use takeover::{Takeover, takeover};
 pub use unjoin::{UnjoinOptions, Unjoined, unjoin};
-
-mod manifest;
-
-pub use manifest::{Manifest, ManifestError, Origin, read_manifests, to_yaml};

@@ -8,7 +8,8 @@ use super::scalar::{self, Meaning};
 const LONGEST_SIMPLE_KEY: usize = 1000;
 
 /// The keys that a reader looks for first.
-const LEADING: [&str; 4] = ["apiVersion", "kind", "name", "metadata"];
+const LEADING: [&str; 7] =
+    ["apiVersion", "kind", "name", "namespace", "metadata", "sources", "placement"];
 
 /// `value` as one YAML document that ends in a line feed.
 ///

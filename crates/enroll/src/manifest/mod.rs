@@ -63,7 +63,7 @@ pub struct ManifestError {
 ///
 /// A path is a file, a folder, or `-` for standard input. Of a folder, the files that end in
 /// `.yaml`, `.yml` or `.json` are read, in order of name; with `recursive`, its folders too. Hidden
-/// entries are passed over. Input that holds no object at all is an error.
+/// entries are passed over. A path that holds no object, as after a failed export, is an error.
 ///
 /// Files are YAML or JSON, in UTF-8 or in UTF-16 with a byte order mark. Scalars mean what they mean
 /// to kubectl, so a bare `no` is false and `0644` is 420. Time and memory are bounded whatever the input.
@@ -71,16 +71,21 @@ pub fn read_manifests(paths: &[PathBuf], recursive: bool) -> Result<Vec<Manifest
     let mut budget = Budget::default();
     let mut manifests = Vec::new();
     for path in paths {
+        let before = manifests.len();
         for file in files::expand(path, recursive)? {
             let bytes = files::read(&file, &mut budget)?;
             manifests.extend(parse(&files::name(&file), &bytes, &mut budget)?);
         }
-    }
-    if manifests.is_empty() {
-        let names: Vec<_> = paths.iter().map(|path| files::name(path)).collect();
-        return Err(ManifestError::whole(&names.join(", "), "there is no object in it"));
+        if manifests.len() == before {
+            return Err(ManifestError::whole(&files::name(path), "there is no object in it"));
+        }
     }
     Ok(manifests)
+}
+
+#[cfg(test)]
+pub(crate) fn read_text(text: &str) -> Vec<Manifest> {
+    parse("sample", text.as_bytes(), &mut Budget::default()).unwrap()
 }
 
 impl ManifestError {

@@ -26,18 +26,31 @@ pub(super) fn documents(text: &str, budget: &mut Budget) -> Result<Vec<Document>
     for next in Parser::new_from_str_with_options(&text, options) {
         let (event, span) = next.map_err(|error| syntax_flaw(&text, &error))?;
         let line = span.start.line();
-        builder.take(event, line).map_err(|cause| match is_template(&text, line) {
-            true => Flaw::new(line, TEMPLATE),
-            false => Flaw::new(line, cause),
-        })?;
+        builder
+            .take(event, line)
+            .map_err(|cause| Flaw::new(line, mistake(&text, line).map_or(cause, Into::into)))?;
     }
     Ok(builder.documents)
 }
 
-const TEMPLATE: &str = "this looks like a template; render it first, as with helm template";
-
-fn is_template(text: &str, line: usize) -> bool {
-    text.lines().nth(line.saturating_sub(1)).is_some_and(|line| line.contains("{{"))
+/// The cause of an error on `line`, if it is a common one that the parser would describe badly.
+fn mistake(text: &str, line: usize) -> Option<&'static str> {
+    let mut before = text.lines().take(line);
+    let own = before.clone().last()?;
+    Some(if own.contains("{{") {
+        "this looks like a template; render it first, as with helm template"
+    } else if own.starts_with("```") {
+        "this is a Markdown code fence; remove it"
+    } else if before
+        .clone()
+        .any(|line| line.contains(":\u{a0}") || line.trim_start_matches(' ').starts_with('\u{a0}'))
+    {
+        "here or above, a no-break space stands where YAML needs a plain one; replace it"
+    } else if before.any(|line| line.starts_with("//") || line.starts_with("/*")) {
+        "here or above is a comment that neither JSON nor YAML has; remove it"
+    } else {
+        return None;
+    })
 }
 
 fn check_characters(text: &str) -> Result<(), Flaw> {
@@ -64,8 +77,10 @@ fn check_characters(text: &str) -> Result<(), Flaw> {
 
 fn syntax_flaw(text: &str, error: &ScanError) -> Flaw {
     let line = error.marker().line();
+    if let Some(cause) = mistake(text, line) {
+        return Flaw::new(line, cause);
+    }
     let cause = match error.kind() {
-        _ if is_template(text, line) => TEMPLATE.into(),
         // The parser's own message quotes the character, which may begin a password.
         ErrorKind::UnexpectedCharacter { .. } => {
             "invalid YAML: a value cannot begin with this character; put it in quotes".into()

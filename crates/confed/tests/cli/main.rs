@@ -1,0 +1,3 @@
+//! The command line, against real API servers.
+
+mod import;

@@ -1,0 +1,109 @@
+//! Making one candidate a member.
+
+use confed_api::Labels;
+use confed_client::Cluster;
+use confed_model::{Action, Kind, ObjectKey, Operation, marks};
+use serde_json::{Value, json};
+
+use super::{Options, candidate::Candidate, host::labels_of, text};
+use crate::{
+    Credentials, JoinOptions,
+    error::{During, Error},
+    join, missing_rights, roster, verify,
+};
+
+/// What became of a candidate.
+pub(super) struct Enrolled {
+    pub(super) outcome: &'static str,
+    pub(super) notes: Vec<String>,
+}
+
+/// Joins `candidate`, unless `existing`, the MemberCluster of its name, needs nothing but labels.
+pub(super) async fn enroll(
+    host: &Cluster,
+    candidate: &Candidate,
+    existing: Option<&Value>,
+    options: &Options,
+) -> Result<Enrolled, Error> {
+    let config = candidate.config(options);
+    let (labels, mut notes) = new_labels(candidate, existing);
+    if let Some(member) = existing {
+        if let (Ok(config), Some(known)) = (&config, roster::cluster_id_of(member))
+            && let Ok(cluster) = Cluster::from_config(config.clone())
+            && verify::identify(&cluster).await.is_ok_and(|id| id != known)
+        {
+            return Err(Error::NameTaken(candidate.name.clone()));
+        }
+        if !needs_joining(host, member, options).await? {
+            return Ok(Enrolled { outcome: add_labels(host, member, &labels).await?, notes });
+        }
+    }
+    let config = config.map_err(|why| {
+        let name = &candidate.name;
+        Error::Unusable(format!("{why}. After `confed join {name}` with your own credentials, importing again adds its labels"))
+    })?;
+    let mut joining =
+        JoinOptions::new(&candidate.name, &options.confed_namespace, options.access.clone());
+    joining.labels = labels;
+    if options.keep_credentials {
+        joining.credentials = Credentials::Kept;
+    }
+    let joined = join(host, config, &joining).await?;
+    notes.extend(joined.warnings);
+    Ok(Enrolled { outcome: if joined.created { "joined" } else { "joined again" }, notes })
+}
+
+/// The labels that `existing` lacks, and a note for each that it has with another value.
+pub(super) fn new_labels(candidate: &Candidate, existing: Option<&Value>) -> (Labels, Vec<String>) {
+    let held = existing.map(labels_of).unwrap_or_default();
+    let (mut labels, mut notes) = (candidate.labels.clone(), Vec::new());
+    labels.retain(|key, value| {
+        let other = held.get(key).filter(|held| *held != value);
+        notes.extend(
+            other.map(|other| {
+                format!("the member keeps its label {key}={other}, instead of {value}")
+            }),
+        );
+        !held.contains_key(key)
+    });
+    (labels, notes)
+}
+
+/// Whether the member has no credentials, or some that a join made and that no longer suffice.
+async fn needs_joining(host: &Cluster, member: &Value, options: &Options) -> Result<bool, Error> {
+    let namespace = &options.confed_namespace;
+    let key = ObjectKey::new(
+        Kind::secret(),
+        namespace,
+        text(&member["spec"]["credentials"]["secretName"]),
+    );
+    let Some(secret) = host.get(&key).await.during(format!("read {key} on the host"))? else {
+        return Ok(true);
+    };
+    if secret["metadata"]["labels"][marks::INTERNAL] != roster::RENEWED {
+        return Ok(false);
+    }
+    let member = roster::decode(text(&member["metadata"]["name"]), member.clone())?;
+    let suffices = async {
+        let cluster = confed_cluster_registry::connect(host, namespace, &member).await.ok()?;
+        let rights = options.access.rights(host, &cluster).await.ok()?;
+        missing_rights(&cluster, &rights).await.ok().filter(Vec::is_empty)
+    };
+    Ok(!matches!(tokio::time::timeout(verify::PATIENCE, suffices).await, Ok(Some(_))))
+}
+
+async fn add_labels(
+    host: &Cluster,
+    member: &Value,
+    labels: &Labels,
+) -> Result<&'static str, Error> {
+    if labels.is_empty() {
+        return Ok("unchanged");
+    }
+    let patch = json!({"metadata": {"uid": member["metadata"]["uid"], "labels": labels}});
+    let key = roster::member_key(text(&member["metadata"]["name"]));
+    host.execute(&Operation::new(key, Action::Patch(patch.to_string().into())))
+        .await
+        .during("label the member")?;
+    Ok("labelled")
+}
