@@ -51,7 +51,7 @@ fn salvage(text: &[u8]) -> Option<Value> {
     let metadata: Map<_, _> =
         metadata.filter_map(|(key, raw)| Some((key, readable(raw)?))).collect();
     let mut object = json!({"metadata": metadata, UNREADABLE: true});
-    for key in ["apiVersion", "kind"] {
+    for key in ["apiVersion", "kind", "status"] {
         if let Some(value) = fields.get(key).and_then(|raw| readable(raw)) {
             object[key] = value;
         }

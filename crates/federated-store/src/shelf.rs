@@ -10,6 +10,8 @@ pub(crate) struct Shelf {
     pub(crate) copies: HashMap<ObjectKey, Observed>,
     /// The list under way, which replaces `copies` once it is complete.
     listing: Option<HashMap<ObjectKey, Observed>>,
+    /// Replies that came during that list. Only its version tells whether they are news.
+    early: Vec<(ObjectKey, Observed, Option<Trust>)>,
     /// How far the watch has come. `None` until a list is complete.
     position: Option<ResourceVersion>,
     pub(crate) blind: bool,
@@ -42,6 +44,9 @@ impl Shelf {
             }
         }
         (self.copies, self.position, self.blind) = (listed, Some(version), false);
+        for (key, copy, trust) in std::mem::take(&mut self.early) {
+            self.replied(key, copy, trust);
+        }
     }
 
     /// Takes in what the watch shows, where `None` is gone. Returns whether a decision could change.
@@ -75,8 +80,8 @@ impl Shelf {
 
     /// Takes in a reply. `trust` is what it proves about the content, if anything.
     pub(crate) fn replied(&mut self, key: ObjectKey, mut copy: Observed, trust: Option<Trust>) {
-        let position = self.position;
-        let copies = self.listing.as_mut().unwrap_or(&mut self.copies);
+        let Some(position) = self.position else { return self.early.push((key, copy, trust)) };
+        let copies = &mut self.copies;
         match copies.get_mut(&key) {
             Some(old) if old.version < copy.version => {
                 copy.trust = trust.unwrap_or_else(|| inherited(old, &copy));
@@ -87,7 +92,7 @@ impl Shelf {
             }
             Some(_) => {}
             // The watch has been past this version, so the copy has gone since.
-            None if position.is_some_and(|position| position >= copy.version) => {}
+            None if position >= copy.version => {}
             None => {
                 copy.trust = trust.unwrap_or(copy.trust);
                 copies.insert(key, copy);
@@ -170,6 +175,17 @@ mod tests {
         assert!(shelf.watched(key(), 3.into(), None));
         shelf.replied(key(), copy(2, "a"), Some(Trust::Settled));
         assert_eq!(shelf.get(&key()), Observation::Absent);
+    }
+
+    #[test]
+    fn a_reply_during_a_list_counts_only_if_it_is_newer_than_the_list() {
+        for (list, present) in [(4, true), (7, false)] {
+            let mut shelf = listed(1, None);
+            shelf.start_list();
+            shelf.replied(key(), copy(5, "a"), Some(Trust::Settled));
+            shelf.finish_list(list.into());
+            assert_eq!(shelf.get(&key()) != Observation::Absent, present);
+        }
     }
 
     #[test]

@@ -115,7 +115,7 @@ impl Snapshot {
                     state
                 }
                 (_, Ruling::To(winner, _), Some(state))
-                    if want.owner() == winner.owner() || want.agrees_with(winner) =>
+                    if want.owner() == winner.owner() || case.serves_both(winner, want) =>
                 {
                     state.clone()
                 }
@@ -184,6 +184,17 @@ impl Case<'_> {
     /// Where the host is its own member, a source that is not renamed or moved is its own copy.
     fn is_own_source(&self, want: &Want) -> bool {
         self.member.is_host && want.item.source == *self.key
+    }
+
+    /// Whether what `winner` keeps in the member is also what `other` asks for.
+    fn serves_both(&self, winner: &Want, other: &Want) -> bool {
+        let [keeps, asks] = [winner, other].map(|want| want.plan.policy.spec.mode == Mode::Enforce);
+        let is_current = || {
+            self.copy()
+                .zip(other.body.as_ref().ok())
+                .is_none_or(|(copy, body)| is_right(copy, body))
+        };
+        other.agrees_with(winner) && (keeps || !asks || is_current())
     }
 
     fn enforce(&self, want: &Want, body: &Body) -> Verdict {

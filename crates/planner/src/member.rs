@@ -33,6 +33,8 @@ pub struct Member {
     pub fenced: bool,
     /// It is the host itself.
     pub is_host: bool,
+    /// Its copies have never been listed.
+    pub unseen: bool,
     /// Its namespaces that are not terminating, with their labels. `None` while they are not known.
     pub namespaces: Option<BTreeMap<String, Labels>>,
 }
@@ -49,6 +51,7 @@ impl Member {
             suspended: resource.spec.suspend,
             fenced: false,
             is_host: false,
+            unseen: false,
             namespaces: None,
         }
     }
@@ -58,6 +61,7 @@ impl Member {
         Self {
             fenced: self.fenced,
             is_host: self.is_host,
+            unseen: self.unseen,
             namespaces: self.namespaces.clone(),
             ..Self::new(resource)
         }

@@ -1,12 +1,12 @@
 //! Which copies may be deleted.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use confed_api::{Mode, Problem};
 use confed_model::{Kind, MemberName, ObjectKey, Observed, Owner, ResourceVersion, Trust, marks};
 use serde_json::Value;
 
-use crate::{Member, Plan, Snapshot, plan::Stake};
+use crate::{Member, Plan, Snapshot, copy::dependencies, plan::Stake};
 
 /// This many copies or fewer never set off the brake.
 const BRAKE_FLOOR: u64 = 20;
@@ -57,6 +57,18 @@ impl Plan {
         Some(Problem::new("NotPruned", format!("{why}; delete it in the member if it should go")))
     }
 
+    /// Whether `copy` is a workload that still has an earlier pod template, with whatever that names.
+    fn is_outdated_workload(&self, member: &Member, key: &ObjectKey, copy: &Observed) -> bool {
+        if key.kind().is_config() {
+            return false;
+        }
+        let Stake::Wants(content, item) = self.stake(member, key) else { return false };
+        let wanted = content.render(item, member, key);
+        wanted.is_ok_and(|body| {
+            body.digest() != copy.requested && dependencies(&body.to_value()).is_some()
+        })
+    }
+
     fn renders_in(&self, member: &Member) -> bool {
         self.due(&member.name).into_iter().flatten().all(|content| {
             content.items.values().all(|item| {
@@ -72,10 +84,23 @@ impl Plan {
 impl Snapshot {
     /// A Propagation that wants `key` in `member`, or might for all that is known.
     pub fn suitor(&self, member: &Member, key: &ObjectKey) -> Option<&Owner> {
-        let unsure = self.plans().filter(|plan| !plan.gaps.is_empty());
-        let wanting = self.plans_for(key).into_iter().chain(unsure).filter(|plan| {
-            plan.may_want(member, key) || matches!(plan.stake(member, key), Stake::Wants(..))
-        });
+        self.suitor_among(&self.unsure_plans(), member, key)
+    }
+
+    fn unsure_plans(&self) -> Vec<&Plan> {
+        self.plans().filter(|plan| !plan.gaps.is_empty()).collect()
+    }
+
+    fn suitor_among<'a>(
+        &'a self,
+        unsure: &[&'a Plan],
+        member: &Member,
+        key: &ObjectKey,
+    ) -> Option<&'a Owner> {
+        let wanting =
+            self.plans_for(key).into_iter().chain(unsure.iter().copied()).filter(|plan| {
+                plan.may_want(member, key) || matches!(plan.stake(member, key), Stake::Wants(..))
+            });
         let unreadable = (self.undecodable_owners())
             .filter(|owner| owner.namespace().is_none_or(|own| own == key.namespace()));
         wanting.map(|plan| &plan.policy.owner).chain(unreadable).min()
@@ -89,24 +114,30 @@ impl Snapshot {
         if !spec.prune || spec.suspend || spec.mode == Mode::Observe || plan.loading {
             return pruning;
         }
-        let unsure: Vec<&Plan> = self.plans().filter(|plan| !plan.gaps.is_empty()).collect();
+        let unsure = self.unsure_plans();
         // A misspelt name looks just like a member that left the placement.
         let misspelt = spec.placement.named().any(|name| self.member(name).is_none());
+        let owned = || {
+            let owned =
+                copies.iter().filter(|(_, _, copy)| copy.owner == *owner && !copy.terminating);
+            owned.filter_map(|(name, key, copy)| Some((self.member(name.as_str())?, key, copy)))
+        };
+        let behind =
+            owned().filter(|(member, key, copy)| plan.is_outdated_workload(member, key, copy));
+        let behind: HashSet<_> = behind.map(|(member, ..)| &member.name).collect();
         let mut sound = HashMap::new();
-        let (mut unwanted, mut held) = (0, false);
-        for (name, key, copy) in
-            copies.iter().filter(|(_, _, copy)| copy.owner == *owner && !copy.terminating)
-        {
-            let Some(member) = self.member(name.as_str()) else { continue };
-            let wanted = |other: &&Plan| {
-                other.may_want(member, key) || matches!(other.stake(member, key), Stake::Wants(..))
-            };
-            if !matches!(plan.stake(member, key), Stake::None)
-                || self.plans_for(key).iter().chain(&unsure).any(wanted)
-            {
+        let mut unwanted = 0;
+        let held =
+            |why: String| Some(Problem::new("PruneHeld", format!("unwanted copies stay {why}")));
+        for (member, key, copy) in owned() {
+            let name = &member.name;
+            if !matches!(plan.stake(member, key), Stake::None) || plan.keeps(key, copy).is_some() {
                 continue;
             }
-            if plan.keeps(key, copy).is_some() {
+            if let Some(suitor) = self.suitor_among(&unsure, member, key) {
+                pruning.hold = pruning
+                    .hold
+                    .or_else(|| held(format!("while {} may want them", suitor.describe())));
                 continue;
             }
             unwanted += 1;
@@ -115,18 +146,21 @@ impl Snapshot {
                     && plan.renders_in(member)
                     && (plan.placed(name).is_placed() || !misspelt)
             });
-            held |= !sound;
-            if sound && member.write_ban().is_none() {
+            if !sound {
+                pruning.hold = held("until the other problems are mended".into());
+            } else if key.kind().is_config() && behind.contains(name) {
+                pruning.hold = held("while a workload that may use them is not up to date".into());
+            } else if member.write_ban().is_none() {
                 pruning.delete.push((name.clone(), key.clone(), copy.version));
             }
         }
-        if held {
-            pruning.hold = Some(Problem::new(
-                "PruneHeld",
-                "unwanted copies stay until the other problems are mended",
-            ));
-        }
-        if unwanted > BRAKE_FLOOR && spec.prune_limit.is_exceeded(unwanted, copies.len() as u64) {
+        // Members that were never seen probably hold what the others do.
+        let seen =
+            owned().map(|(member, ..)| &member.name).collect::<HashSet<_>>().len().max(1) as u64;
+        let unseen =
+            self.members().filter(|member| member.unseen && plan.placed(&member.name).is_placed());
+        let in_fleet = unwanted + unwanted * unseen.count() as u64 / seen;
+        if in_fleet > BRAKE_FLOOR && spec.prune_limit.is_exceeded(unwanted, copies.len() as u64) {
             let message = format!(
                 "{unwanted} of {} copies are unwanted, which is more than pruneLimit; if that is meant, run `confed prune` to delete them",
                 copies.len()

@@ -1,6 +1,9 @@
 //! From a Propagation and the host's objects to a [`Plan`].
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use confed_api::{Labels, Problem, Selector, Source, SourceRollout};
 use confed_model::{Kind, ObjectKey, ResourceVersion, marks};
@@ -10,9 +13,12 @@ use serde_json::Value;
 use crate::{
     Content, Found, Host, Installation, Item, Lookup, Plan, Policy,
     content::{Origin, TARGET_NAMESPACES},
-    copy::{build, dependencies, never_copied},
+    copy::{Body, build, dependencies, never_copied},
     plan::Gap,
 };
+
+/// A short spec could otherwise multiply one large source into all of the operator's memory.
+const MOST_REPEATED: usize = 16 << 20;
 
 /// Resolves the sources of `policy`. Bodies are taken from `previous` where their sources have not changed.
 pub fn resolve(
@@ -31,6 +37,8 @@ pub fn resolve(
         problems: Vec::new(),
         loading: false,
         overlaps: false,
+        used: HashSet::new(),
+        repeated: 0,
     };
     let namespace_labels =
         policy.owner.namespace().and_then(|namespace| resolver.namespace_labels(namespace));
@@ -104,6 +112,9 @@ struct Resolver<'a> {
     problems: Vec<Problem>,
     loading: bool,
     overlaps: bool,
+    /// The sources that have an item, and the bytes of the items that use one again.
+    used: HashSet<ObjectKey>,
+    repeated: usize,
 }
 
 impl Resolver<'_> {
@@ -330,7 +341,15 @@ impl Resolver<'_> {
     }
 
     /// When sources lead to one key, a name beats a selector, and either beats a dependency.
-    fn insert(&mut self, item: Arc<Item>) {
+    fn insert(&mut self, mut item: Arc<Item>) {
+        if !self.items.contains_key(&item.key) && !self.used.insert(item.source.clone()) {
+            self.repeated += item.body.as_ref().map_or(0, Body::size);
+            if self.repeated > MOST_REPEATED {
+                let message = "copies of sources under further names would take more than 16 MiB";
+                Arc::make_mut(&mut item).body =
+                    Err(Problem::new("TooLarge", message).about(&item.source));
+            }
+        }
         let sources = &self.policy.spec.sources;
         let rank = |item: &Item| item.origin.rule.map(|position| sources[position].name.is_some());
         let Some(held) = self.items.get_mut(&item.key) else {

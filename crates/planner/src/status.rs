@@ -11,6 +11,9 @@ use crate::{Placed, Plan, Snapshot, Standing, Tally};
 
 const MOST_MEMBERS: usize = 100;
 const MOST_PROBLEMS: usize = 20;
+/// The problems with a copy that no retry mends.
+const NEEDS_A_PERSON: [&str; 5] =
+    ["Conflict", "OverrideFailed", "OverrideRefused", "SubstitutionFailed", "TooLarge"];
 
 /// How a Propagation stands in one member.
 #[derive(Clone, Debug)]
@@ -170,7 +173,7 @@ impl Report<'_> {
                 let problem = problem.or_else(|| copy_problems(member, 1).next());
                 let problem = problem
                     .unwrap_or_else(|| Problem::new("SourceFailed", "a source cannot be copied"));
-                if *state == State::Conflict {
+                if NEEDS_A_PERSON.contains(&problem.reason.as_str()) {
                     Readiness::Stalled(problem)
                 } else {
                     Readiness::Working(problem)

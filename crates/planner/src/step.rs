@@ -93,8 +93,12 @@ impl Write {
     pub(crate) fn create(federation: &str, key: &ObjectKey, want: &Want, body: &Body) -> Self {
         let mut write = Self::new(federation, key, want, body);
         write.operation = write.creation();
+        // A namespace that was selected for being there is not brought back once it is gone.
+        let target = want.plan.policy.spec.target.as_ref();
+        let named = target
+            .is_none_or(|target| target.namespaces.iter().any(|name| name == key.namespace()));
         write.create_namespace =
-            want.plan.policy.spec.create_namespace && !key.namespace().is_empty();
+            named && want.plan.policy.spec.create_namespace && !key.namespace().is_empty();
         write
     }
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Member, Snapshot, Write,
-    copy::{Body, contains, is_foreign_mark, never_copied, object_field},
+    copy::{Body, contains, is_foreign_mark, never_copied, object_field, strip_server_fields},
     ownership::Want,
     step::mark_content,
 };
@@ -17,17 +17,20 @@ pub(crate) fn unwritten() -> Digest {
 }
 
 /// Whether `object` has the content of `body`, whatever its labels and annotations.
+///
+/// It may have nothing more than what each cluster sets for itself: an extra rule can undo a policy.
 pub(crate) fn has_content(kind: &Kind, object: &Value, body: &Body) -> bool {
-    let bare = |mut value: Value| {
+    let without_metadata = |mut value: Value| {
         value.as_object_mut().map(|fields| fields.remove("metadata"));
         value
     };
-    let wanted = bare(body.to_value());
-    if kind.is_config() {
-        Body::new(kind, bare(object.clone())) == Body::new(kind, wanted)
-    } else {
-        contains(object, &wanted)
-    }
+    let portable = |mut value: Value| {
+        strip_server_fields(kind, &mut value);
+        Body::new(kind, without_metadata(value))
+    };
+    let wanted = body.to_value();
+    portable(object.clone()) == portable(wanted.clone())
+        && (kind.is_config() || contains(object, &without_metadata(wanted)))
 }
 
 impl Snapshot {
@@ -87,12 +90,15 @@ impl Snapshot {
         ))
     }
 
+    /// Whether `key` is a source, or may be one of those that have not been read.
     fn is_source(&self, key: &ObjectKey) -> bool {
-        let mut items = self
-            .plans()
-            .flat_map(|plan| [&plan.immediate, &plan.staged])
-            .flat_map(|content| content.items.values());
-        items.any(|item| item.source == *key)
+        self.plans().any(|plan| {
+            let elsewhere = plan.policy.owner.namespace().is_some_and(|own| own != key.namespace());
+            let mut items = plan.immediate.items.values().chain(plan.staged.items.values());
+            !elsewhere
+                && (plan.gaps.iter().any(|gap| gap.kind == *key.kind())
+                    || items.any(|item| item.source == *key))
+        })
     }
 }
 
@@ -115,5 +121,25 @@ fn marks_patch(key: &ObjectKey, body: &Body, metadata: &Value, same_content: boo
             }
         }
     }
+    if !key.kind().is_config() {
+        patch["managedFields"] = without_old_managers(&metadata["managedFields"]);
+    }
     patch
+}
+
+/// An apply removes a field only if no one else holds it, so the old managers must let go, or
+/// nothing that they wrote could ever leave the copy. Those of status and scale stay.
+fn without_old_managers(entries: &Value) -> Value {
+    let entries = || entries.as_array().into_iter().flatten();
+    // With no entry at all, the server would give every field to a manager of its own making.
+    let own = entries().next().map(|first| {
+        json!({
+            "manager": marks::FIELD_MANAGER,
+            "operation": "Update",
+            "apiVersion": first["apiVersion"],
+            "fieldsType": "FieldsV1",
+            "fieldsV1": {"f:metadata": {"f:annotations": {".": {}}}},
+        })
+    });
+    entries().filter(|entry| entry["subresource"].is_string()).cloned().chain(own).collect()
 }

@@ -1,7 +1,8 @@
 //! What went wrong with some of a member's keys, and when each is due again.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
+    ops::Bound,
     time::Duration,
 };
 
@@ -27,6 +28,9 @@ pub(crate) struct Setbacks {
     timers: HashMap<ObjectKey, (Instant, Job)>,
     schedule: BTreeSet<(Instant, ObjectKey)>,
     streak: u32,
+    /// Failed keys whose time has come, by namespace.
+    retries: BTreeMap<Box<str>, VecDeque<ObjectKey>>,
+    last_served: Box<str>,
 }
 
 #[derive(Debug)]
@@ -51,7 +55,7 @@ fn pause(doublings: u32) -> Duration {
 
 impl Setbacks {
     /// Notes a failure, and returns when to try again. One with no `problem` is a lost race,
-    /// which is tried again at once unless it keeps happening.
+    /// which is tried again at once unless it keeps happening. One with a pause of its own is not the member's fault.
     pub(crate) fn fail(
         &mut self,
         key: &ObjectKey,
@@ -64,7 +68,7 @@ impl Setbacks {
             None if count < 3 => Duration::ZERO,
             _ => pause(count).mul_f64(0.75 + fastrand::f64() / 4.0).max(at_least),
         };
-        self.streak += u32::from(problem.is_some());
+        self.streak += u32::from(problem.is_some() && at_least.is_zero());
         self.failures.insert(key.clone(), Failure { count: count + 1, problem, until: now + wait });
         now + wait
     }
@@ -130,11 +134,14 @@ impl Setbacks {
     }
 
     /// Has `key` decided again at `when`, or at an earlier time that was already set.
-    pub(crate) fn wake_at(&mut self, key: &ObjectKey, mut when: Instant, mut job: Job) {
-        if let Some((earlier, waiting)) = self.timers.remove(key) {
-            self.schedule.remove(&(earlier, key.clone()));
-            when = when.min(earlier);
-            job.merge(waiting);
+    pub(crate) fn wake_at(&mut self, key: &ObjectKey, when: Instant, mut job: Job) {
+        if let Some((set, waiting)) = self.timers.get_mut(key) {
+            waiting.merge(job);
+            if *set <= when {
+                return;
+            }
+            self.schedule.remove(&(*set, key.clone()));
+            job = *waiting;
         }
         self.timers.insert(key.clone(), (when, job));
         self.schedule.insert((when, key.clone()));
@@ -142,14 +149,40 @@ impl Setbacks {
 
     /// The keys whose time has come. Call it once a tick.
     pub(crate) fn take_due(&mut self, now: Instant) -> Vec<(ObjectKey, Job)> {
-        let most = if self.streak >= LOSING_STREAK { 1 } else { usize::MAX };
         let mut due = Vec::new();
-        while due.len() < most && self.schedule.first().is_some_and(|(when, _)| *when <= now) {
-            let entry =
-                self.schedule.pop_first().and_then(|(_, key)| self.timers.remove_entry(&key));
-            due.extend(entry.map(|(key, (_, job))| (key, job)));
+        while self.schedule.first().is_some_and(|(when, _)| *when <= now) {
+            let Some((_, key)) = self.schedule.pop_first() else { break };
+            match self.problem(&key) {
+                Some(_) => self.retries.entry(key.namespace().into()).or_default().push_back(key),
+                None => due.push(key),
+            }
         }
-        due
+        if self.streak < LOSING_STREAK {
+            due.extend(std::mem::take(&mut self.retries).into_values().flatten());
+        } else {
+            due.extend(self.next_retry());
+        }
+        let timers = due.iter().filter_map(|key| self.timers.remove_entry(key)).collect::<Vec<_>>();
+        timers
+            .into_iter()
+            .map(|(key, (when, job))| {
+                self.schedule.remove(&(when, key.clone()));
+                (key, job)
+            })
+            .collect()
+    }
+
+    /// Namespaces take turns, so that one tenant's failures do not hold up another's retry.
+    fn next_retry(&mut self) -> Option<ObjectKey> {
+        let later =
+            self.retries.range::<str, _>((Bound::Excluded(&*self.last_served), Bound::Unbounded));
+        self.last_served = later.chain(&self.retries).next()?.0.clone();
+        let line = self.retries.get_mut(&self.last_served)?;
+        let key = line.pop_front();
+        if line.is_empty() {
+            self.retries.remove(&self.last_served);
+        }
+        key
     }
 
     pub(crate) fn forget_old(&mut self, now: Instant) {
@@ -198,6 +231,14 @@ mod tests {
             setbacks.wake_at(&key(number), now, Job::new(Priority::Normal, now));
         }
         assert_eq!(setbacks.take_due(now).len(), 1);
+
+        let (other, polled) = (key(0).in_namespace("other"), key(100));
+        setbacks.fail(&other, Some(Problem::new("Forbidden", "")), Duration::ZERO, now);
+        for key in [&other, &polled] {
+            setbacks.wake_at(key, now, Job::new(Priority::Normal, now));
+        }
+        let due: Vec<_> = setbacks.take_due(now).into_iter().map(|(key, _)| key).collect();
+        assert_eq!(due, [polled, other]);
         setbacks.end_streak();
         assert_eq!(setbacks.take_due(now).len(), 99);
     }

@@ -45,6 +45,13 @@ impl Feed {
             AbortOnDropHandle::new(tokio::spawn(follow(kind, events, index.clone(), sender)));
         Self { coverage, fetches: Semaphore::new(CONCURRENT_FETCHES), index, _task }
     }
+
+    /// The storage of an equal object that one of the feed's queries holds.
+    pub(crate) fn held(&self, key: &ObjectKey, object: &Value) -> Option<Arc<Value>> {
+        let entries = self.index.read().candidates(key.namespace(), key.name());
+        let mut held = entries.iter().filter_map(|entry| entry.state.lock().contents.get(key));
+        held.find(|held| **held == *object)
+    }
 }
 
 /// Sends a feed's events to an entry, and keeps the feed running.

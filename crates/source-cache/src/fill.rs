@@ -10,7 +10,7 @@ use crate::{
     Change,
     contents::Objects,
     entry::{Entry, slim},
-    feed::{Coverage, Subscription},
+    feed::{Coverage, Feed, Subscription},
 };
 
 /// How the last fetch went.
@@ -36,7 +36,7 @@ pub(crate) async fn keep_filled(host: Cluster, subscription: Subscription, ttl: 
             state.started += 1;
             state.contents.begin_fetch();
         }
-        let reply = Box::pin(fetch(&host, entry)).await;
+        let reply = Box::pin(fetch(&host, feed, entry)).await;
         drop(slot);
         let last = match &reply {
             // The events noted meanwhile may have a gap, or be from before an etcd restore.
@@ -83,15 +83,20 @@ fn next_fetch(last: Last, coverage: Coverage, ttl: Duration) -> Option<Instant> 
     }
 }
 
-async fn fetch(host: &Cluster, entry: &Entry) -> Result<(Objects, ResourceVersion), Error> {
+async fn fetch(
+    host: &Cluster,
+    feed: &Feed,
+    entry: &Entry,
+) -> Result<(Objects, ResourceVersion), Error> {
     entry.selector.as_ref().map_err(Error::clone)?;
     let query = &entry.query;
     let mut objects = Objects::new();
     let listed = host.list(query, |object| {
         let Some(key) = ObjectKey::of(&query.kind, &object) else { return };
-        // Keeping an unchanged object's storage means that a refill does not double the memory.
-        let (new, old) = (slim(object), entry.state.lock().contents.get(&key));
-        objects.insert(key, old.filter(|old| *old == new).unwrap_or(new));
+        // Sharing what is held means that neither a refill nor an overlapping query doubles the memory.
+        let new = slim(object);
+        let held = feed.held(&key, &new);
+        objects.insert(key, held.unwrap_or(new));
     });
     match (listed.await, &query.name) {
         (Ok(version), _) => Ok((objects, version)),

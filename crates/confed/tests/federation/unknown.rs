@@ -149,3 +149,22 @@ async fn silently_dropped_watches_are_noticed_within_a_minute_and_counted() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_propagation_that_is_nested_too_deeply_to_parse_gets_one_status() {
+    let (fleet, ns) = shared("deep").await;
+    let patch = json!([{"op": "add", "path": "/data/x", "value": "DEEP"}]);
+    let object = propagation(&ns, "p", named("app", json!({"overrides": [{"patch": patch}]})));
+    let text =
+        object.to_string().replace("\"DEEP\"", &format!("{}{}", "[".repeat(200), "]".repeat(200)));
+    let (file, mark) = (confed_testbed::scratch_file("deep.json", text), fleet.host.mark());
+    fleet.host.kubectl(&["create", "-f", file.to_str().unwrap()]).await.success();
+    let stalled = ["wait", "--for=condition=Stalled", "--timeout=90s", "-n", &ns, "propagation/p"];
+    fleet.host.kubectl(&stalled).await.success();
+    sleep(QUIET).await;
+    assert_eq!(
+        fleet.host.writes_since(mark).await.in_namespace(&ns).summary(),
+        ["update propagations/status p"]
+    );
+    fleet.host.kubectl(&["delete", "-n", &ns, "propagation/p"]).await.success();
+}

@@ -36,6 +36,11 @@ impl Body {
         self.digest
     }
 
+    /// The length of the content, as JSON.
+    pub(crate) fn size(&self) -> usize {
+        self.json.len()
+    }
+
     /// The content.
     pub fn to_value(&self) -> Value {
         serde_json::from_slice(&self.json).unwrap_or_default()

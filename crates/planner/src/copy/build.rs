@@ -4,7 +4,7 @@ use confed_api::{KeyMapping, Problem, Source};
 use confed_model::{Kind, marks};
 use serde_json::{Map, Value};
 
-use super::{Body, is_foreign_mark, object_field, server_fields};
+use super::{Body, is_foreign_mark, object_field, strip_server_fields};
 
 /// Why an object of this kind and name is never copied, if so. It may be a source or a rendered copy.
 pub fn never_copied(kind: &Kind, name: &str, object: &Value) -> Option<&'static str> {
@@ -32,9 +32,7 @@ pub(crate) fn build(kind: &Kind, object: &Value, rule: Option<&Source>) -> Resul
         return Err(Problem::new("InvalidSource", "the source is nested too deeply to read"));
     }
     let mut content = object.clone();
-    if !kind.is_config() {
-        server_fields::strip(kind, &mut content);
-    }
+    strip_server_fields(kind, &mut content);
     let excluded = |key: &str| {
         rule.is_some_and(|rule| rule.exclude_metadata.iter().any(|glob| matches(glob, key)))
     };

@@ -20,3 +20,4 @@ pub(crate) use observe::{is_copy_of, listed_keys};
 pub use observe::{managed_content, observe};
 pub(crate) use projection::{applied_fields, contains};
 pub(crate) use render::render;
+pub(crate) use server_fields::strip_server_fields;

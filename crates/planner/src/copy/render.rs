@@ -14,6 +14,8 @@ use crate::{Item, Member};
 
 /// How deep a patch may nest a value. JSON readers give up at 128.
 const DEEPEST: usize = 100;
+/// One operation can move megabytes, and all Propagations share the time that it takes.
+const MOST_OPERATIONS: usize = 512;
 
 /// The body of `item` at `key` in `member`, under the overrides that apply there, with their positions.
 pub(crate) fn render<'a>(
@@ -34,7 +36,7 @@ pub(crate) fn render<'a>(
         substitute_source(kind, &mut object, &mut substitution)?;
     }
     let identity = open_for_patches(key, &item.version, &mut object);
-    let mut budget = LARGEST;
+    let (mut budget, mut operations) = (LARGEST, 0);
     for (position, rule) in overrides {
         let invalid =
             |detail| Problem::new("OverrideFailed", format!("overrides[{position}]: {detail}"));
@@ -44,6 +46,12 @@ pub(crate) fn render<'a>(
                 .and_then(Value::as_object_mut)
                 .map(|binary| binary.remove(name));
             object_field(&mut object, "data")[name] = substitution.in_text(text)?.into();
+        }
+        operations += rule.patch.len();
+        if operations > MOST_OPERATIONS {
+            return Err(invalid(format!(
+                "more than {MOST_OPERATIONS} patch operations apply to one copy"
+            )));
         }
         for operation in &rule.patch {
             let mut value = operation.value.clone();

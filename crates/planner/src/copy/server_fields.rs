@@ -19,7 +19,7 @@ const VOLUME_ANNOTATIONS: [&str; 6] = [
     "volume.kubernetes.io/storage-provisioner",
 ];
 
-pub(super) fn strip(kind: &Kind, object: &mut Value) {
+pub(crate) fn strip_server_fields(kind: &Kind, object: &mut Value) {
     remove(object, "", &["status"]);
     // A restart is one cluster's affair. Left in, this would undo a restart in the member.
     remove(object, "/spec/template/metadata/annotations", &["kubectl.kubernetes.io/restartedAt"]);

@@ -1,5 +1,6 @@
 //! The planner, with no server and no clock.
 
+mod guards;
 mod properties;
 mod rendering;
 mod world;

@@ -5,9 +5,12 @@ use std::{
     sync::Arc,
 };
 
+use confed_api::Requirement;
 use confed_client::{Cluster, Error, Query};
 use confed_model::{Kind, MemberName, ObjectKey, Owner, ResourceVersion};
 use confed_planner::{Assignment, Installation, Member, Policy, Snapshot, living_namespace};
+use serde::Deserialize;
+use serde_json::json;
 
 use super::pruning::Copies;
 use crate::live::{self, LiveHost};
@@ -39,13 +42,19 @@ pub(super) async fn confirm(
     let only = namespaces.iter().next().filter(|only| namespaces.len() == 1 && !only.is_empty());
     let (resources, objects) =
         futures::try_join!(live::members(&host), live::policies(&host, only.copied()))?;
-    let policies: Vec<_> = (objects.iter())
-        .filter(|object| object["metadata"]["deletionTimestamp"].is_null())
-        .filter_map(|object| Policy::decode(object).ok().map(Arc::new))
-        .filter(|policy| {
-            policy.owner.namespace().is_none_or(|namespace| namespaces.contains(namespace))
-        })
-        .collect();
+    let mut snapshot = Snapshot::new(installation.clone());
+    let mut policies = Vec::new();
+    for object in objects.iter().filter(|object| object["metadata"]["deletionTimestamp"].is_null())
+    {
+        let owner = Policy::owner_of(object);
+        match Policy::decode(object) {
+            Ok(policy) if cases.iter().any(|case| case.policy.owner == owner) => {
+                policies.push(Arc::new(policy))
+            }
+            Ok(policy) => policies.extend(narrowed(policy, &namespaces).map(Arc::new)),
+            Err(_) => _ = snapshot.set_undecodable(&owner),
+        }
+    }
     let plans = LiveHost::new(&host, &resources).plans(&installation, &policies).await;
 
     // Read last: a namespace is terminating before the first of its sources goes.
@@ -56,7 +65,6 @@ pub(super) async fn confirm(
     };
     host.list(&query, |namespace| living.extend(name_if_living(namespace))).await?;
 
-    let mut snapshot = Snapshot::new(installation);
     let known: HashMap<_, _> = known.iter().map(|member| (member.name.as_str(), member)).collect();
     for resource in &resources {
         let known = resource.metadata.name.as_deref().and_then(|name| known.get(name));
@@ -78,4 +86,23 @@ pub(super) async fn confirm(
         }
     }
     Ok(Confirmation { released, living_namespaces: Arc::new(living) })
+}
+
+/// The part of a rival that can want copies in `namespaces`, so that no more of the host is read.
+fn narrowed(mut policy: Policy, namespaces: &HashSet<&str>) -> Option<Policy> {
+    if let Some(own) = policy.owner.namespace() {
+        return namespaces.contains(own).then_some(policy);
+    }
+    if policy.spec.target.is_none() {
+        let names: Vec<_> = namespaces.iter().collect();
+        let within =
+            json!({"key": "kubernetes.io/metadata.name", "operator": "In", "values": names});
+        policy.spec.sources.retain_mut(|source| {
+            if let Some(selector) = &mut source.namespace_selector {
+                selector.match_expressions.extend(Requirement::deserialize(&within).ok());
+            }
+            source.namespace.as_deref().is_none_or(|namespace| namespaces.contains(namespace))
+        });
+    }
+    Some(policy)
 }

@@ -1,6 +1,6 @@
 //! From a key in a queue to a decision, and to a task if it calls for one.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use confed_api::Problem;
 use confed_model::{Kind, MemberName, ObjectKey, Observation, Outcome};
@@ -18,8 +18,9 @@ use crate::{
     queue::{Job, Priority},
 };
 
-/// How many keys are decided before the engine looks at its inputs again, in all and for one member.
-const KEYS_PER_TURN: usize = 512;
+/// How long keys are decided before the engine looks at its inputs again.
+const TURN: Duration = Duration::from_millis(2);
+/// How many keys of one member are decided before it is the next one's turn.
 const KEYS_PER_MEMBER: usize = 32;
 /// The tasks that a member may have whatever the others have.
 const OWN_TASKS: usize = 2;
@@ -35,24 +36,26 @@ enum Delay {
 impl Engine {
     /// Gives the members that are awake their turns.
     pub(super) fn dispatch(&mut self) {
-        let mut budget = KEYS_PER_TURN;
-        while budget > 0
-            && let Some(name) = self.awake.pop_front()
-        {
-            let mut turn = KEYS_PER_MEMBER;
-            while turn > 0
-                && let Some((key, job)) = self.next_key(&name)
-            {
+        let end = Instant::now() + TURN;
+        while let Some(name) = self.awake.pop_front() {
+            let mut cut_short = false;
+            for decided in 1.. {
+                let Some((key, job)) = self.next_key(&name) else { break };
                 self.reconcile(&name, &key, job, None);
-                turn -= 1;
+                cut_short = decided == KEYS_PER_MEMBER || Instant::now() >= end;
+                if cut_short {
+                    break;
+                }
             }
-            budget = budget.saturating_sub(KEYS_PER_MEMBER - turn);
             // A member with no room is woken when one of its tasks ends.
             if let Some(member) = self.members.get_mut(&name) {
                 member.is_awake = false;
-                if turn == 0 {
+                if cut_short {
                     member.wake(&mut self.awake);
                 }
+            }
+            if Instant::now() >= end {
+                break;
             }
         }
     }

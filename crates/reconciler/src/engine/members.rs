@@ -120,7 +120,8 @@ impl Engine {
     }
 
     fn register(&mut self, resource: Arc<MemberCluster>) {
-        let facts = Member::new(&resource);
+        let mut facts = Member::new(&resource);
+        facts.unseen = true;
         let name = facts.name.clone();
         let facts =
             self.snapshot.member(name.as_str()).map_or(facts, |known| known.updated(&resource));
@@ -176,6 +177,7 @@ impl Engine {
         member.setbacks.forget_failures();
         member.enqueue_known(Job::new(Priority::Bulk, Instant::now()), |_| true);
         member.wake(&mut self.awake);
+        member.ledger.owners().for_each(|owner| self.pruner.note_change(owner, Instant::now()));
         if first {
             self.survey(&name);
         }

@@ -194,9 +194,14 @@ impl Engine {
                 Some(event) = member_events.recv() => self.on_member(event),
                 Ok(()) = tuning.changed() => self.retune(tuning.borrow_and_update().clone()),
                 _ = ticks.tick() => self.on_tick(Instant::now()),
-                _ = inputs.recv_many(&mut batch, INPUTS_PER_TURN) => batch.drain(..).for_each(|input| self.on_input(input)),
+                _ = inputs.recv_many(&mut batch, INPUTS_PER_TURN) => {}
                 () = tokio::task::yield_now(), if self.deciding && !self.awake.is_empty() => {}
             }
+            // Whatever woke it, so that no source of work can starve the inputs.
+            batch.extend(
+                std::iter::from_fn(|| inputs.try_recv().ok()).take(INPUTS_PER_TURN - batch.len()),
+            );
+            batch.drain(..).for_each(|input| self.on_input(input));
             if self.members_listed && self.policies.are_listed() {
                 self.resolve_stale();
                 self.deciding = true;

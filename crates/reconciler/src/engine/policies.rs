@@ -146,12 +146,9 @@ impl Engine {
         {
             let started = Instant::now();
             self.resolve(&owner, since);
-            if started.elapsed() > SLOW_RESOLVE
-                && self.snapshot.plan(&owner).is_some_and(|plan| !plan.loading)
-            {
-                self.policies
-                    .resting
-                    .insert(owner, started + (started.elapsed() * 4).min(Duration::from_secs(1)));
+            let took = started.elapsed();
+            if took > SLOW_RESOLVE && self.snapshot.plan(&owner).is_some_and(|plan| !plan.loading) {
+                self.policies.resting.insert(owner, started + took * 4);
             }
         }
     }

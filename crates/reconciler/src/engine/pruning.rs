@@ -185,8 +185,11 @@ impl Engine {
         };
         let mut next = now + REVIEW;
         pruning.delete.retain(|(name, key, _)| {
-            let member = self.members.get(name).filter(|member| member.acting().is_some());
-            let idle = member.filter(|member| {
+            let Some(member) = self.members.get(name).filter(|member| member.acting().is_some())
+            else {
+                return false;
+            };
+            let idle = Some(member).filter(|member| {
                 !member.sentences.contains_key(key) && !member.flights.contains_key(key)
             });
             let due = idle.and_then(|member| {

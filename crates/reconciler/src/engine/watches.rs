@@ -166,6 +166,13 @@ impl Engine {
                 member.enqueue_known(catch_up, |key| *key.kind() == kind);
                 self.store.keys(name, &kind).iter().for_each(|key| member.enqueue(key, catch_up));
                 member.wake(&mut self.awake);
+                if member
+                    .watches
+                    .keys()
+                    .all(|kind| !kind.is_config() || self.store.is_synced(name, kind))
+                {
+                    self.update_member(name, |facts| facts.unseen = false);
+                }
             }
             Seen::Failed(kind, error) => {
                 tracing::debug!(member = %name, %kind, %error, "cannot watch");
