@@ -7,7 +7,7 @@ use std::time::Duration;
 use confed_client::{Cause, Cluster};
 use confed_model::{Kind, Tuning, marks};
 use confed_reconciler::{Gate, Reconciler};
-use prometheus::Registry;
+use prometheus::{PullingGauge, Registry};
 use tokio::{
     runtime::{self, Runtime},
     sync::watch,
@@ -57,6 +57,11 @@ impl Term {
             gate.clone(),
         );
         let (registry, stop) = (Registry::new(), CancellationToken::new());
+        let tasks = workers.metrics();
+        let count = Box::new(move || tasks.num_alive_tasks() as f64);
+        PullingGauge::new("confed_runtime_tasks", "The leader's asynchronous tasks.", count)
+            .and_then(|gauge| registry.register(Box::new(gauge)))
+            .map_err(Error::Metrics)?;
         status.enter(Phase::Loading);
         status.begin_term(registry.clone());
         workers.spawn(heartbeat(status.clone()));

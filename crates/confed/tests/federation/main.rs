@@ -1,5 +1,6 @@
 //! Propagations, on real API servers.
 
+mod chaos;
 mod content;
 mod copying;
 mod dependencies;
