@@ -141,7 +141,7 @@ struct KubeFed {
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = name_part)]
     source_suffix: Option<String>,
 
-    /// Also take over copies whose content is not what KubeFed would write
+    /// Also take over ConfigMaps and Secrets whose content is not what KubeFed would write
     #[arg(long)]
     overwrite: bool,
 

@@ -81,7 +81,7 @@ pub struct Options {
     pub only_namespace: Option<String>,
     /// Put after each source's name. `None` is `-source` if the host is a member, and else nothing.
     pub source_suffix: Option<String>,
-    /// Take over copies whose content differs, too.
+    /// Take over ConfigMaps and Secrets whose content differs, too.
     pub overwrite: bool,
     /// Kinds whose sources may take effect on the host.
     pub live_on_host: Vec<Kind>,

@@ -266,6 +266,21 @@ fn slips_of_the_pen_are_pointed_out() {
 }
 
 #[test]
+fn only_what_cannot_be_compared_is_overwritten_unasked() {
+    let on_conflict = |kind, adopts, overwrite| {
+        let config = json!({"apiVersion": "core.kubefed.io/v1beta1", "kind": "KubeFedConfig",
+            "metadata": {"name": "kubefed", "namespace": "n"},
+            "spec": {"scope": "Namespaced", "syncController": {"adoptResources": adopts}}});
+        let objects = [config, federated(kind, "x", json!({}))];
+        convert_with(&objects, Options { overwrite, ..options() }).spec()["onConflict"].clone()
+    };
+    assert_eq!(on_conflict("ConfigMap", "Enabled", false), "Adopt");
+    assert_eq!(on_conflict("ConfigMap", "Enabled", true), "Overwrite");
+    assert_eq!(on_conflict("Service", "Enabled", false), "Overwrite");
+    assert_eq!(on_conflict("Service", "Disabled", false), "Adopt");
+}
+
+#[test]
 fn an_override_of_replicas_beats_retain_replicas() {
     let mut spec = overridden(
         json!({"spec": {"replicas": 2, "paused": true}}),

@@ -167,6 +167,20 @@ impl Converter<'_> {
         own.and(outer, &self.labels, notes)
     }
 
+    /// Adopt wants the very same content, and a workload's copy also has its member's defaults and
+    /// replica count. So those are overwritten, as KubeFed does unless it was told not to.
+    fn on_conflict(&self, kind: &Kind) -> &'static str {
+        let is_comparable = kind.is_config() || *kind == Kind::namespace();
+        let mut configs = self.inventory.scoped(core("KubeFedConfig"));
+        let is_wary = configs
+            .any(|config| config.object["spec"]["syncController"]["adoptResources"] == "Disabled");
+        if self.inventory.options.overwrite || !(is_comparable || is_wary) {
+            "Overwrite"
+        } else {
+            "Adopt"
+        }
+    }
+
     fn propagation(
         &self,
         entry: &Entry,
@@ -204,7 +218,7 @@ impl Converter<'_> {
         let mut spec = json!({
             "sources": [rule],
             "placement": placement.to_value(),
-            "onConflict": if options.overwrite { "Overwrite" } else { "Adopt" },
+            "onConflict": self.on_conflict(key.kind()),
             // KubeFed deletes the copy in a cluster that leaves the placement.
             "prune": true,
         });
