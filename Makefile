@@ -2,10 +2,10 @@
 
 CARGO ?= cargo
 TARGET := $(or $(CARGO_TARGET_DIR),target)
-# Extra arguments for `make test`, `make soak` and `make bench`.
+# Extra arguments for `make test`, `make test-e2e`, `make soak` and `make bench`.
 ARGS ?=
 
-.PHONY: help tools demo test test-oldest test-e2e soak bench lint generate dist
+.PHONY: help tools demo test test-oldest test-e2e soak bench lint generate dist test-dist
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -43,9 +43,13 @@ lint: ## Check formatting, clippy, shell scripts, licences, sources and bans
 	git grep --untracked -lE '^#!.*[/ ](ba)?sh$$' -- ':!*.rs' ':!*.md' | xargs shellcheck
 	bin=$$(scripts/fetch-tools.sh cargo-deny) && "$$bin/cargo-deny" --locked check licenses sources bans
 
-generate: tools ## Write config/crd and the manifests that derive from the chart
+generate: tools ## Write config/crd, the manifests that derive from the chart, and docs/commands.md
 	$(CARGO) run --locked --package confed-api --example generate-crds
 	scripts/generate-manifests.sh
+	CONFED_WRITE_REFERENCE=1 $(CARGO) test --locked --package confed --bin confed reference
 
-dist: ## Build the release archives in dist/
+dist: ## Build the release archive and its checksum in dist/
 	scripts/dist.sh
+
+test-dist: dist ## Run the demo with the archive's binary, and with one from cargo install
+	scripts/test-dist.sh
