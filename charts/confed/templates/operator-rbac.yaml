@@ -68,7 +68,7 @@ rules:
   # Renewed member tokens, and the checkpoints of rollouts.
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [create, update, patch, delete]
+    verbs: [create, update, delete]
   # The last known good settings.
   - apiGroups: [""]
     resources: [configmaps]

@@ -113,6 +113,11 @@ async fn the_charts_rights_are_enough_for_the_operator_and_reach_no_further() {
         it.propagate("app", staged.clone()).await;
         it.arrived("app", value).await;
     }
+    eventually("a checkpoint to be deleted", || async {
+        let deletes = host.writes_since(Mark::default()).await.of("secrets").verb("delete");
+        !deletes.succeeded().summary().is_empty()
+    })
+    .await;
 
     it.cli.run(&["takeover", "eu"]).await.success();
     host.wait_for("ConfigMap", NAMESPACE, "confed-settings-status", |status| {

@@ -219,7 +219,7 @@ async fn no_spelling_of_a_kind_escapes_its_check() {
 async fn an_update_is_checked_when_it_changes_what_confed_does() {
     let (host, tenant) = (host().await, Tenant::new(&[("configmaps", &ALL)]).await);
     let mut theirs = placed(&tenant.namespace, "theirs", json!({"sources": [named("Secret")]}));
-    theirs["metadata"]["annotations"] = json!({"confed.dev/pause": "true"});
+    theirs["metadata"]["annotations"] = json!({"confed.dev/paused": "true"});
     host.create(theirs).await;
     host.create(placed(&tenant.namespace, "bare", json!({"sources": [named("Secret")]}))).await;
 
@@ -227,10 +227,10 @@ async fn an_update_is_checked_when_it_changes_what_confed_does() {
     for (name, patch) in [
         ("theirs", json!({"spec": {"placement": {"members": ["mine"]}}})),
         ("theirs", json!({"spec": {"sources": [named("ConfigMap")], "prune": true}})),
-        ("theirs", annotations(json!({"confed.dev/promote": "r1"}))),
-        ("theirs", annotations(json!({"confed.dev/pause": "false"}))),
+        ("theirs", annotations(json!({"confed.dev/approve": "r1"}))),
+        ("theirs", annotations(json!({"confed.dev/paused": "false"}))),
         ("theirs", annotations(Value::Null)),
-        ("bare", annotations(json!({"confed.dev/pause": ""}))),
+        ("bare", annotations(json!({"confed.dev/paused": ""}))),
     ] {
         refused(tenant.patch(name, patch).await, "right to get secrets");
     }
@@ -241,7 +241,7 @@ async fn an_update_is_checked_when_it_changes_what_confed_does() {
 
     let own = tenant.create(json!({"sources": [named("ConfigMap")]})).await.unwrap();
     let own = own["metadata"]["name"].as_str().unwrap();
-    tenant.patch(own, annotations(json!({"confed.dev/pause": "true"}))).await.unwrap();
+    tenant.patch(own, annotations(json!({"confed.dev/paused": "true"}))).await.unwrap();
     refused(
         tenant.patch(own, json!({"spec": {"sources": [named("Secret")]}})).await,
         "get secrets",
