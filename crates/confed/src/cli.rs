@@ -9,6 +9,10 @@ use crate::{commands, context::Globals, exit::Exit};
 
 const AFTER_HELP: &str = "\
 Examples:
+  # See the fleet, and find out why a member has the wrong value
+  confed status
+  confed explain configmap/app -n shop --member eu-1
+
   # Register a cluster as a member
   confed join eu-1 --member-context eu-1 --label region=eu
 
@@ -32,10 +36,18 @@ pub(crate) struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    Status(commands::status::Args),
+    Diff(commands::diff::Args),
+    Explain(commands::explain::Args),
+    Prune(commands::prune::Args),
+    Doctor(commands::doctor::Args),
     Operator(commands::operator::Args),
     Join(commands::join::Args),
     Unjoin(commands::unjoin::Args),
     Takeover(commands::takeover::Args),
+    Rollout(commands::rollout::Args),
+    Import(commands::import::Args),
+    Completion(commands::completion::Args),
 }
 
 impl Cli {
@@ -51,10 +63,18 @@ impl Cli {
     pub(crate) fn run(self) -> anyhow::Result<Exit> {
         let globals = &self.globals;
         match self.command {
+            Command::Status(args) => block_on(args.run(globals)),
+            Command::Diff(args) => block_on(args.run(globals)),
+            Command::Explain(args) => block_on(args.run(globals)),
+            Command::Prune(args) => block_on(args.run(globals)),
+            Command::Doctor(args) => block_on(args.run(globals)),
+            Command::Completion(args) => args.run(),
             Command::Operator(args) => args.run(globals),
             Command::Join(args) => block_on(args.run(globals)),
             Command::Unjoin(args) => block_on(args.run(globals)),
             Command::Takeover(args) => block_on(args.run(globals)),
+            Command::Rollout(args) => block_on(args.run(globals)),
+            Command::Import(args) => block_on(args.run(globals)),
         }
     }
 }

@@ -5,7 +5,14 @@ mod commands;
 mod context;
 mod exit;
 mod kubeconfig;
+mod object_name;
+mod output;
 mod print;
+#[cfg(test)]
+mod reference;
+mod shortlist;
+mod surveying;
+mod table;
 
 fn main() -> std::process::ExitCode {
     exit::code(cli::Cli::from_env().run())

@@ -5,7 +5,7 @@
 
 use std::{
     fmt::Display,
-    io::{ErrorKind, Write},
+    io::{ErrorKind, IsTerminal, Write},
     sync::atomic::{AtomicBool, Ordering},
 };
 
@@ -17,6 +17,7 @@ static STDOUT_CLOSED: AtomicBool = AtomicBool::new(false);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Tone {
     Plain,
+    Heading,
     Good,
     Warning,
     Bad,
@@ -26,6 +27,7 @@ impl Tone {
     fn style(self) -> Style {
         match self {
             Self::Plain => Style::new(),
+            Self::Heading => Style::new().bold(),
             Self::Good => AnsiColor::Green.on_default(),
             Self::Warning => AnsiColor::Yellow.on_default(),
             Self::Bad => AnsiColor::Red.on_default(),
@@ -47,6 +49,24 @@ pub(crate) fn spans(pieces: &[(Tone, &str)]) {
     {
         error(format_args!("cannot write to standard output: {failure}"));
     }
+}
+
+/// Whether standard output takes no more, so that a command that never ends by itself should.
+pub(crate) fn is_closed() -> bool {
+    STDOUT_CLOSED.load(Ordering::Relaxed)
+}
+
+/// Shows `text` on a terminal until the next call. The empty text leaves the line blank.
+pub(crate) fn progress(text: &str) {
+    let mut stderr = std::io::stderr().lock();
+    if stderr.is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb") {
+        let _ = write!(stderr, "\r\x1b[K{}", clean(text));
+    }
+}
+
+/// Asks `question` on standard error, and leaves the line open for the answer.
+pub(crate) fn prompt(question: &str) {
+    let _ = write!(std::io::stderr().lock(), "{} ", clean(question));
 }
 
 /// Tells of progress, on standard error.

@@ -2,19 +2,25 @@
 
 use std::path::PathBuf;
 
+use confed_client::Cluster;
 use confed_enroll::UnjoinOptions;
 
 use crate::{
-    context::{Globals, InstallationFlags, federation_name},
+    context::{Globals, InstallationFlags},
     exit::Exit,
     print,
+    shortlist::{Answer, Consent, count_copies},
+    surveying::SurveyFlags,
 };
 
-/// Remove a member, and leave its copies in place
+/// Remove a member; its copies stay, unless --purge is given
 ///
 /// Deletes the MemberCluster, the credentials that `confed join` stored, and confed's service
 /// account and claim in the member. A member that does not answer is removed all the same, and the
 /// commands that finish the job there are printed.
+///
+/// With --purge, the member is first suspended and emptied of this federation's copies. That needs
+/// a member that answers, is not suspended, and is not claimed by another host.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -22,7 +28,12 @@ Examples:
   confed unjoin eu-1
 
   # The same when its stored token has expired
-  confed unjoin eu-1 --member-context eu-1")]
+  confed unjoin eu-1 --member-context eu-1
+
+  # Also delete every copy in it
+  confed unjoin eu-1 --purge")]
+#[command(group(clap::ArgGroup::new("purging").multiple(true).requires("purge")
+    .args(["yes", "dry_run", "include_protected", "timeout"])))]
 pub(crate) struct Args {
     /// The member's name
     name: String,
@@ -35,23 +46,43 @@ pub(crate) struct Args {
     #[arg(long, value_name = "NAME")]
     member_context: Option<String>,
 
-    /// The installation's name, for a member registered by YAML [default: the operator's]
-    #[arg(long, value_name = "NAME", value_parser = federation_name)]
-    federation: Option<String>,
+    /// Delete every copy in the member first, after confirmation
+    #[arg(long)]
+    purge: bool,
+
+    #[command(flatten)]
+    consent: Consent,
+
+    #[command(flatten)]
+    survey: SurveyFlags,
 }
 
 impl Args {
     pub(crate) async fn run(self, globals: &Globals) -> anyhow::Result<Exit> {
         let context = globals.connect().await?;
-        let flags = InstallationFlags { federation: self.federation, ..Default::default() };
+        let flags =
+            InstallationFlags { federation: self.survey.federation.clone(), ..Default::default() };
         let federation = context.installation(&flags).await?.federation;
         let mut options = UnjoinOptions::new(&self.name, &context.confed_namespace, &federation);
         let (file, name) = (self.member_kubeconfig.as_deref(), self.member_context.as_deref());
         if file.is_some() || name.is_some() {
             options.member = Some(globals.other_config(file, name).await?);
         }
+        let mut copies = "its copies stay".to_owned();
+        if self.purge {
+            let through = options.member.clone().map(Cluster::from_config).transpose()?;
+            let surveyor = self.survey.for_deleting(&context).await?;
+            let purge = surveyor.purge(&self.name, through, self.consent.include_protected).await?;
+            let shortlist = purge.shortlist().await?;
+            match self.consent.ask(&shortlist, &format!(", and unjoin {}", self.name))? {
+                Answer::DryRun => return Ok(Exit::Success),
+                Answer::No => return Ok(Exit::Negative),
+                Answer::Yes => {}
+            }
+            copies = format!("{} deleted", count_copies(purge.run().await?));
+        }
         let unjoined = confed_enroll::unjoin(&context.host, &options).await?;
-        print::line(format_args!("{} unjoined; its copies stay", self.name));
+        print::line(format_args!("{} unjoined; {copies}", self.name));
         unjoined.notes.iter().for_each(print::note);
         unjoined.unfinished.iter().for_each(print::warning);
         Ok(Exit::Success)

@@ -1,0 +1,151 @@
+//! `confed diff`.
+
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+
+use anyhow::bail;
+use confed_enroll::{read_manifests, to_yaml};
+use confed_survey::{Change, Error, Verb};
+use serde_json::Value;
+use similar::{ChangeTag, TextDiff};
+
+use crate::{
+    context::Globals,
+    exit::Exit,
+    print::{self, Tone},
+    surveying::{Selection, SurveyFlags},
+    table::one_line,
+};
+
+const CONTEXT_LINES: usize = 3;
+/// After this long a diff is still right, but no longer the shortest.
+const EFFORT: Duration = Duration::from_secs(2);
+
+/// Compare the members with what is wanted
+///
+/// It reads the host and the members itself and uses the operator's planner, so it works while the
+/// operator is down, and shows what a suspension or another host's claim holds back. Writes are
+/// tried as dry runs, so a member's defaults are no difference and what its admission changes is one.
+///
+/// With -f it shows what would follow from applying Propagations, sources or MemberClusters, prunes
+/// included. Each object in the files stands in for the stored one as a whole.
+///
+/// It exits with 0 if there is no difference, 1 if there is, and 2 if something could not be compared.
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  # The whole fleet
+  confed diff
+
+  # One Propagation in one member
+  confed diff web -n shop --member eu-1
+
+  # What a change would do, before it is applied
+  confed diff -f propagation.yaml -f config/
+  kustomize build . | confed diff -f -")]
+pub(crate) struct Args {
+    #[command(flatten)]
+    selection: Selection,
+
+    /// A file or folder of unapplied objects, or - for standard input; may be repeated
+    #[arg(short = 'f', long = "filename", value_name = "FILE", conflicts_with = "name")]
+    files: Vec<PathBuf>,
+
+    /// Also read the folders inside a folder
+    #[arg(short = 'R', long, requires = "files")]
+    recursive: bool,
+
+    /// Print the values of Secrets
+    #[arg(long)]
+    show_secrets: bool,
+
+    #[command(flatten)]
+    survey: SurveyFlags,
+}
+
+impl Args {
+    pub(crate) async fn run(self, globals: &Globals) -> anyhow::Result<Exit> {
+        let manifests =
+            (!self.files.is_empty()).then(|| read_manifests(&self.files, self.recursive));
+        let manifests = manifests.transpose()?;
+        let context = globals.connect().await?;
+        let surveying = async {
+            let surveyor = self.survey.surveyor(&context).await?;
+            let mut scope = self.selection.scope(globals, &context).await?;
+            if let Some(manifests) = manifests {
+                // Here -n is the namespace of the objects, which a ClusterPropagation may take too.
+                let chosen = scope.namespace.take().is_some();
+                let unapplied = surveyor.suppose(manifests, &context.namespace, chosen).await?;
+                unapplied.warnings().iter().for_each(print::warning);
+                scope.unapplied = Some(unapplied);
+            }
+            surveyor.survey(scope).await
+        };
+        let differences = match surveying.await {
+            Err(Error::Forbidden(why)) => {
+                bail!(
+                    "{why}, which diff needs to look into the members; `confed status` and `confed explain` do not"
+                )
+            }
+            survey => survey?.differences(self.show_secrets),
+        };
+        show(&differences.changes);
+        differences.notes.iter().for_each(|note| print::note(one_line(note)));
+        differences.unknown.iter().for_each(|unknown| print::warning(one_line(unknown)));
+        if !differences.unknown.is_empty() {
+            bail!("not everything could be compared, so there may be more differences");
+        }
+        Ok(if differences.changes.is_empty() { Exit::Success } else { Exit::Negative })
+    }
+}
+
+/// Prints each change once, with all the members in which it reads the same.
+fn show(changes: &[Change]) {
+    let text = |side: &Value| if side.is_null() { String::new() } else { to_yaml(side) };
+    let mut alike: BTreeMap<_, Vec<&str>> = BTreeMap::new();
+    for change in changes {
+        let Change { key, verb, owner, notes, before, after, member, .. } = change;
+        alike
+            .entry((key, verb, owner, notes, text(before), text(after)))
+            .or_default()
+            .push(member.as_str());
+    }
+    let mut groups: Vec<_> = alike.into_iter().collect();
+    groups.iter_mut().for_each(|(_, members)| members.sort_unstable());
+    groups.sort_by_key(|((key, ..), members)| (*key, members[0]));
+    for (position, ((key, verb, owner, notes, before, after), members)) in groups.iter().enumerate()
+    {
+        if position > 0 {
+            print::line("");
+        }
+        let verb = match verb {
+            Verb::Create => (Tone::Good, "create"),
+            Verb::Update => (Tone::Warning, "update"),
+            Verb::Replace => (Tone::Warning, "replace"),
+            Verb::Adopt => (Tone::Warning, "adopt"),
+            Verb::Delete => (Tone::Bad, "delete"),
+            Verb::Conflict => (Tone::Bad, "conflict"),
+            Verb::Differs => (Tone::Warning, "differs"),
+        };
+        let heading = format!(" {key} in {} ({})", members.join(", "), owner.describe());
+        print::spans(&[verb, (Tone::Heading, &one_line(&heading))]);
+        notes.iter().for_each(|note| print::line(format_args!("# {}", one_line(note))));
+        show_lines(before, after);
+    }
+}
+
+fn show_lines(before: &str, after: &str) {
+    let diff = TextDiff::configure().timeout(EFFORT).diff_lines(before, after);
+    for (position, hunk) in diff.grouped_ops(CONTEXT_LINES).iter().enumerate() {
+        if position > 0 {
+            print::line("  ...");
+        }
+        for line in hunk.iter().flat_map(|step| diff.iter_changes(step)) {
+            let (tone, sign) = match line.tag() {
+                ChangeTag::Equal => (Tone::Plain, "  "),
+                ChangeTag::Delete => (Tone::Bad, "- "),
+                ChangeTag::Insert => (Tone::Good, "+ "),
+            };
+            print::spans(&[(tone, sign), (tone, line.value().trim_end_matches('\n'))]);
+        }
+    }
+}

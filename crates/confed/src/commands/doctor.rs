@@ -1,0 +1,91 @@
+//! `confed doctor`.
+
+use confed_survey::{
+    Error,
+    doctor::{Check, Grade},
+};
+use serde_json::json;
+
+use crate::{
+    context::Globals,
+    exit::Exit,
+    output::Format,
+    print::{self, Tone},
+    surveying::SurveyFlags,
+    table::one_line,
+};
+
+/// Check the installation, and say how to mend what is wrong
+///
+/// On the host it checks the CRDs, the leader, the settings and the admission policies. In each
+/// member it checks the connection, the claim, confed's rights and when its credentials run out,
+/// with the credentials that the operator uses. It exits with 1 if a check fails; a warning does not count.
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  # Check everything
+  confed doctor
+
+  # Check the host and one member, for a program to read
+  confed doctor --member eu-1 -o json")]
+pub(crate) struct Args {
+    /// Only this member; may be repeated
+    #[arg(short, long = "member", value_name = "NAME", value_delimiter = ',')]
+    members: Vec<String>,
+
+    /// Print for a program
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+
+    #[command(flatten)]
+    survey: SurveyFlags,
+}
+
+impl Args {
+    pub(crate) async fn run(self, globals: &Globals) -> anyhow::Result<Exit> {
+        globals.warn_of_namespace();
+        let context = globals.connect().await?;
+        let surveyor = match self.survey.surveyor(&context).await {
+            Err(Error::Forbidden(why)) => {
+                anyhow::bail!("{why}; doctor is for the host's administrators")
+            }
+            surveyor => surveyor?,
+        };
+        let checks = surveyor.doctor(&self.members).await?;
+        let count = |grade| checks.iter().filter(|check| check.grade == grade).count();
+        let (failed, warned) = (count(Grade::Failed), count(Grade::Warning));
+        match self.output {
+            Some(format) => format.print(&json!({"checks": checks}))?,
+            None => {
+                checks.chunk_by(|one, next| one.member == next.member).for_each(show);
+                print::line(format_args!(
+                    "{} passed, {warned} to look at, {failed} failed",
+                    count(Grade::Passed)
+                ));
+            }
+        }
+        Ok(if failed == 0 { Exit::Success } else { Exit::Negative })
+    }
+}
+
+/// Prints the checks of one cluster.
+fn show(checks: &[Check]) {
+    let cluster = checks[0].member.as_ref().map_or("Host".into(), |name| format!("Member {name}"));
+    print::spans(&[(Tone::Heading, &cluster)]);
+    for check in checks {
+        let grade = match check.grade {
+            Grade::Passed => (Tone::Good, "  ok    "),
+            Grade::Warning => (Tone::Warning, "  warn  "),
+            Grade::Failed => (Tone::Bad, "  FAIL  "),
+        };
+        print::spans(&[
+            grade,
+            (Tone::Plain, &format!("{:14}{}", check.check, one_line(&check.message))),
+        ]);
+        check
+            .remedy
+            .iter()
+            .for_each(|remedy| print::line(format_args!("{:22}remedy: {remedy}", "")));
+    }
+    print::line("");
+}

@@ -1,0 +1,166 @@
+//! `confed explain`.
+
+use confed_planner::Policy;
+use confed_survey::{
+    Error, Records,
+    explain::{CopyAccount, Explanation, MemberAccount, from_status},
+};
+
+use super::status::tone_of;
+use crate::{
+    context::{Context, Globals},
+    exit::Exit,
+    object_name::ObjectName,
+    output::Format,
+    print::{self, Tone},
+    surveying::SurveyFlags,
+    table::one_line,
+};
+
+/// Tell why an object is, or is not, in each member
+///
+/// For a source on the host, or the name of a copy: which Propagation takes it, why each member is
+/// chosen or not, which overrides apply, where a copy differs and who last changed it, which
+/// workloads use it, and what blocks it. It prints no value, so it is safe for Secrets.
+///
+/// Without the right to read the members' credentials, it tells what the stored statuses do. It
+/// exits with 1 if no Propagation takes the object.
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  # Why does eu-1 have the wrong value?
+  confed explain configmap/app -n shop --member eu-1
+
+  # Where is this Secret, and what uses it?
+  confed explain secret/api-key -n shop")]
+pub(crate) struct Args {
+    /// The object, such as configmap/app, cm/app or deployment.apps/web
+    #[arg(value_name = "KIND/NAME")]
+    object: ObjectName,
+
+    /// Only this member; may be repeated
+    #[arg(short, long = "member", value_name = "NAME", value_delimiter = ',')]
+    members: Vec<String>,
+
+    /// Print for a program
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+
+    #[command(flatten)]
+    survey: SurveyFlags,
+}
+
+impl Args {
+    pub(crate) async fn run(self, globals: &Globals) -> anyhow::Result<Exit> {
+        let context = globals.connect().await?;
+        let explanation = match self.look_into_members(&context).await {
+            Err(error) if matches!(error.downcast_ref(), Some(Error::Forbidden(_))) => {
+                let explanation = self.read_statuses(&context).await?;
+                print::note(format_args!("{error}, so this is what the stored statuses tell"));
+                explanation
+            }
+            explanation => explanation?,
+        };
+        match self.output {
+            Some(format) => format.print(&explanation)?,
+            None => show(&explanation),
+        }
+        super::status::warn_of_absence(
+            &confed_survey::Leader::read(&context.host, &context.confed_namespace).await?,
+        );
+        Ok(if explanation.propagations.is_empty() { Exit::Negative } else { Exit::Success })
+    }
+
+    async fn look_into_members(&self, context: &Context) -> anyhow::Result<Explanation> {
+        let surveyor = self.survey.surveyor(context).await?;
+        let key = self.object.key(context, &surveyor.installation().allowed_kinds).await?;
+        Ok(surveyor.explain(&key, &self.members).await?)
+    }
+
+    async fn read_statuses(&self, context: &Context) -> anyhow::Result<Explanation> {
+        let records =
+            Records::read(&context.host, Some(&context.namespace), &context.namespace).await?;
+        // Whether a kind is allowed is in the status, so here every kind that is asked for counts.
+        let mut installation = self.survey.blind(context).installation().clone();
+        let policies = records.propagations.iter().filter_map(|object| Policy::decode(object).ok());
+        let sources = policies.flat_map(|policy| policy.spec.sources);
+        installation.allowed_kinds.extend(sources.map(|source| source.group_kind()));
+        let key = self.object.key(context, &installation.allowed_kinds).await?;
+        Ok(from_status(&context.host, &installation, &records, &key, &self.members).await)
+    }
+}
+
+fn show(explanation: &Explanation) {
+    print::spans(&[(Tone::Heading, &explanation.object)]);
+    field(2, "On the host", &explanation.on_host);
+    for taker in &explanation.propagations {
+        print::line("");
+        print::spans(&[
+            (Tone::Heading, &taker.propagation),
+            (Tone::Plain, " takes it: "),
+            (Tone::Plain, &one_line(&taker.via)),
+        ]);
+        for blocker in &taker.blockers {
+            print::spans(&[(Tone::Bad, "  Blocked: "), (Tone::Plain, &one_line(blocker))]);
+        }
+        taker.members.iter().for_each(show_member);
+    }
+    if explanation.propagations.is_empty() {
+        let whose = if explanation.live { "" } else { " that you may read" };
+        print::line(format_args!("\nNo Propagation{whose} takes it."));
+    }
+    if !explanation.passed_over.is_empty() {
+        print::spans(&[(Tone::Heading, "\nPassed over by")]);
+        explanation
+            .passed_over
+            .iter()
+            .for_each(|why| print::line(format_args!("  {}", one_line(why))));
+    }
+    if !explanation.leftovers.is_empty() {
+        print::spans(&[(Tone::Heading, "\nAlso in the members")]);
+        explanation.leftovers.iter().for_each(show_member);
+    }
+}
+
+fn show_member(member: &MemberAccount) {
+    let verdict = match (member.why.as_str(), member.chosen) {
+        ("", _) => String::new(),
+        (why, true) => format!(" is chosen: {why}"),
+        (why, false) => format!(" is not chosen: {why}"),
+    };
+    print::spans(&[
+        (Tone::Plain, "  "),
+        (Tone::Heading, &member.name),
+        (Tone::Plain, &one_line(&verdict)),
+    ]);
+    if let Some(why) = &member.unknown {
+        print::spans(&[(Tone::Bad, "    Unknown: "), (Tone::Plain, &one_line(why))]);
+    }
+    member.copies.iter().for_each(show_copy);
+}
+
+fn show_copy(copy: &CopyAccount) {
+    let is_new = !copy.reason.is_empty() && copy.reason != copy.state;
+    let reason = if is_new { format!(" ({})", copy.reason) } else { String::new() };
+    let object = format!("    {}: ", one_line(&copy.object));
+    print::spans(&[
+        (Tone::Plain, &object),
+        (tone_of(&copy.state), &one_line(&copy.state)),
+        (Tone::Plain, &one_line(&reason)),
+    ]);
+    copy.notes.iter().for_each(|note| print::line(format_args!("      {}", one_line(note))));
+    copy.overrides.iter().for_each(|rule| field(6, "Override", rule));
+    if !copy.differs_in.is_empty() {
+        field(6, "Differs in", &copy.differs_in.join(", "));
+    }
+    copy.changed_by.iter().for_each(|writer| field(6, "Changed by", writer));
+    match copy.used_by.as_deref() {
+        Some([]) => field(6, "Used by", "no workload"),
+        Some(workloads) => field(6, "Used by", &workloads.join(", ")),
+        None => {}
+    }
+}
+
+fn field(indent: usize, name: &str, value: &str) {
+    print::line(format_args!("{:indent$}{:12} {}", "", format!("{name}:"), one_line(value)));
+}

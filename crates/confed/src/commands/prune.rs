@@ -1,0 +1,117 @@
+//! `confed prune`.
+
+use anyhow::bail;
+use confed_model::Owner;
+use confed_survey::{Error, PruneOptions};
+
+use crate::{
+    context::Globals,
+    exit::Exit,
+    object_name::ObjectName,
+    print,
+    shortlist::{Answer, Consent, count_copies},
+    surveying::{Selection, SurveyFlags},
+};
+
+/// Delete the copies that confed never deletes by itself
+///
+/// Lists the copies whose Propagation is gone, those that the prune brake holds, and those whose
+/// namespace on the host is gone, and deletes them once you confirm. NAME may be a Propagation that
+/// no longer exists. Each copy is checked again after you answer, and is deleted only if it has not changed.
+///
+/// Nothing is deleted in a member that is suspended or that another host has claimed, nor for a
+/// Propagation that has an error. It exits with 1 if a listed copy stays, and with 2 if a member
+/// could not be read or a delete failed.
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  # See what is left over in the fleet
+  confed prune --dry-run
+
+  # Delete what one Propagation left behind, or what its brake holds
+  confed prune web -n shop
+
+  # Pull a leaked Secret from every member, under whatever name it was copied
+  kubectl delete secret api-key -n shop
+  confed prune --source secret/api-key -n shop")]
+pub(crate) struct Args {
+    #[command(flatten)]
+    selection: Selection,
+
+    /// Instead, delete every copy of this object, wanted or not
+    #[arg(long, value_name = "KIND/NAME", conflicts_with_all = ["name", "all_namespaces", "unwanted"])]
+    source: Option<ObjectName>,
+
+    /// Also every copy that its Propagation no longer wants, whatever prune and pruneAfter say
+    #[arg(long)]
+    unwanted: bool,
+
+    #[command(flatten)]
+    consent: Consent,
+
+    #[command(flatten)]
+    survey: SurveyFlags,
+}
+
+impl Args {
+    pub(crate) async fn run(self, globals: &Globals) -> anyhow::Result<Exit> {
+        let context = globals.connect().await?;
+        let surveyor = self.survey.for_deleting(&context).await?;
+        let mut options = PruneOptions::default();
+        (options.unwanted, options.include_protected) =
+            (self.unwanted, self.consent.include_protected);
+        options.scope = match self.selection.scope(globals, &context).await {
+            Err(Error::NoSuchPropagation { sought, .. }) => {
+                self.selection.scope_of(globals, Some(sought))
+            }
+            scope => scope?,
+        };
+        if let Some(source) = &self.source {
+            options.scope.namespace = None;
+            options.scope.object =
+                Some(source.key(&context, &surveyor.installation().allowed_kinds).await?);
+        }
+
+        let shortlist = surveyor.shortlist(&options).await?;
+        if shortlist.candidates.is_empty() {
+            shortlist.warnings.iter().chain(&shortlist.unknown).for_each(print::warning);
+            let about = (options.scope.object.as_ref().map(ToString::to_string))
+                .or_else(|| options.scope.owner.as_ref().map(Owner::describe));
+            print::note(format_args!(
+                "found nothing to prune{}",
+                about.map(|it| format!(" for {it}")).unwrap_or_default()
+            ));
+        } else {
+            match self.consent.ask(&shortlist, "")? {
+                Answer::No => return Ok(Exit::Negative),
+                Answer::DryRun => {}
+                Answer::Yes => report(&surveyor.prune(&options, &shortlist).await?)?,
+            }
+        }
+        if !shortlist.unknown.is_empty() {
+            bail!(
+                "not every member could be read, so there may be more copies; run this again once `confed doctor` passes"
+            );
+        }
+        let all_doomed = shortlist.doomed().count() == shortlist.candidates.len();
+        Ok(if all_doomed { Exit::Success } else { Exit::Negative })
+    }
+}
+
+fn report(pruned: &[confed_survey::Pruned]) -> anyhow::Result<()> {
+    let mut failed = 0;
+    for (copy, outcome) in pruned {
+        if let Err(cause) = outcome {
+            print::warning(format_args!(
+                "{} in {} was not deleted: {cause}",
+                copy.key, copy.member
+            ));
+            failed += 1;
+        }
+    }
+    print::line(format_args!("{} deleted", count_copies(pruned.len() - failed)));
+    match failed {
+        0 => Ok(()),
+        _ => bail!("{} could not be deleted", count_copies(failed)),
+    }
+}

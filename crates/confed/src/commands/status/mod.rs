@@ -1,0 +1,263 @@
+//! `confed status`.
+
+mod tables;
+
+use std::time::Duration;
+
+use anyhow::bail;
+use confed_client::{Query, WatchEvent, WatchMetrics};
+use confed_survey::{Error, Leader, MemberRow, PropagationRow, Records, find_propagation};
+use futures::{FutureExt, StreamExt, stream::select_all};
+use serde::Serialize;
+use tokio::time::{sleep, timeout};
+
+pub(super) use self::tables::tone_of;
+use crate::{
+    context::{Context, Globals},
+    exit::Exit,
+    output::Format,
+    print,
+    surveying::{Selection, SurveyFlags},
+};
+
+/// A watch lets a burst of changes pass for this long before it looks.
+const SETTLE: Duration = Duration::from_millis(500);
+/// It also looks this often, because an operator that has died changes nothing.
+const REFRESH: Duration = Duration::from_secs(15);
+
+/// Show the fleet, or one Propagation by member
+///
+/// Without a name it lists the members and the Propagations, as the operator last reported them.
+/// With a name it reads the members itself, and so shows every member and every problem, also where
+/// the stored status is capped or the operator is down. Without the right to read the members'
+/// credentials, it shows the stored status.
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  # The fleet
+  confed status
+
+  # One Propagation, again whenever it changes
+  confed status web -n shop --watch
+
+  # In a script: fail unless all in a namespace is Ready
+  confed status -n shop --check")]
+pub(crate) struct Args {
+    #[command(flatten)]
+    selection: Selection,
+
+    /// Print for a program
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+
+    /// Keep running, and print again whenever something changes
+    #[arg(short, long)]
+    watch: bool,
+
+    /// Show the stored status, and do not look into the members
+    #[arg(long, requires = "name")]
+    stored: bool,
+
+    /// Exit with 1 unless an operator leads and all that is shown is Ready
+    #[arg(long, conflicts_with = "watch")]
+    check: bool,
+
+    #[command(flatten)]
+    survey: SurveyFlags,
+}
+
+/// What one look found.
+#[derive(PartialEq, Serialize)]
+struct View {
+    operator: Leader,
+    #[serde(flatten)]
+    subject: Subject,
+    /// Why it shows less than it could.
+    #[serde(skip)]
+    limit: Option<String>,
+    /// The objects on the host whose changes may change it.
+    #[serde(skip)]
+    queries: Vec<Query>,
+}
+
+#[derive(PartialEq, Serialize)]
+#[serde(untagged)]
+enum Subject {
+    Fleet {
+        /// Absent if the caller may not list them.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        members: Option<Vec<MemberRow>>,
+        propagations: Vec<PropagationRow>,
+    },
+    One(Box<PropagationRow>),
+}
+
+impl Args {
+    pub(crate) async fn run(self, globals: &Globals) -> anyhow::Result<Exit> {
+        let context = globals.connect().await?;
+        let view = self.look(globals, &context).await?;
+        view.limit.iter().for_each(print::note);
+        self.show(&view)?;
+        if self.watch {
+            return self.follow(globals, &context, view).await;
+        }
+        Ok(if self.check && !view.is_healthy() { Exit::Negative } else { Exit::Success })
+    }
+
+    async fn look(&self, globals: &Globals, context: &Context) -> anyhow::Result<View> {
+        let operator = Leader::read(&context.host, &context.confed_namespace).await?;
+        match &self.selection.name {
+            Some(name) => self.look_at_one(globals, context, operator, name).await,
+            None => self.look_at_fleet(globals, context, operator).await,
+        }
+    }
+
+    async fn look_at_fleet(
+        &self,
+        globals: &Globals,
+        context: &Context,
+        operator: Leader,
+    ) -> anyhow::Result<View> {
+        let namespace = self.selection.namespace(globals);
+        let records = Records::read(&context.host, namespace, &context.namespace).await?;
+        let rows = records.propagations.iter().map(PropagationRow::of);
+        let mut propagations: Vec<_> =
+            rows.filter(|row| namespace.is_none() || row.namespace.is_some()).collect();
+        let (mut members, chosen) = (records.members.clone(), &self.selection.members);
+        if !chosen.is_empty() {
+            if let Some(members) = &mut members {
+                members.retain(|member| chosen.contains(&member.name));
+                if let Some(name) =
+                    chosen.iter().find(|name| members.iter().all(|it| it.name != **name))
+                {
+                    bail!("there is no member {name:?}; `confed status` lists the members");
+                }
+            }
+            propagations.retain(|row| {
+                let status = &row.status;
+                let is_capped = status
+                    .member_counts
+                    .is_some_and(|it| it.placed as usize > status.members.len());
+                is_capped || status.members.iter().any(|member| chosen.contains(&member.name))
+            });
+        }
+        let narrowed = records.namespace.as_ref().filter(|_| namespace.is_none());
+        let limit = narrowed
+            .map(|it| format!("you may not list all Propagations, so these are those of {it}"));
+        let subject = Subject::Fleet { members, propagations };
+        Ok(View { operator, subject, limit, queries: records.queries() })
+    }
+
+    async fn look_at_one(
+        &self,
+        globals: &Globals,
+        context: &Context,
+        operator: Leader,
+        name: &str,
+    ) -> anyhow::Result<View> {
+        let mut row =
+            PropagationRow::of(&find_propagation(&context.host, &context.namespace, name).await?);
+        let (owner, mut limit) = (row.owner(), None);
+        if !self.stored {
+            let scope = self.selection.scope_of(globals, Some(owner.clone()));
+            match async { self.survey.surveyor(context).await?.survey(scope).await }.await {
+                Ok(survey) => row = survey.status(&owner).unwrap_or(row),
+                Err(Error::Forbidden(why)) => {
+                    limit = Some(format!("{why}, so this is the stored status"))
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+        let chosen = &self.selection.members;
+        if !chosen.is_empty() {
+            row.status.members.retain(|member| chosen.contains(&member.name));
+            row.status.problems.retain(|it| it.member.is_empty() || chosen.contains(&it.member));
+        }
+        let queries = vec![Query::object(&owner.key())];
+        Ok(View { operator, subject: Subject::One(Box::new(row)), limit, queries })
+    }
+
+    fn show(&self, view: &View) -> anyhow::Result<()> {
+        match (self.output, &view.subject) {
+            (Some(format), _) => format.print(view)?,
+            (None, Subject::Fleet { members, propagations }) => {
+                tables::fleet(members.as_deref(), propagations)
+            }
+            (None, Subject::One(row)) => tables::one(row),
+        }
+        warn_of_absence(&view.operator);
+        Ok(())
+    }
+
+    /// Ends only when standard output is closed. Trouble with the host is told of, and waited out.
+    async fn follow(
+        &self,
+        globals: &Globals,
+        context: &Context,
+        mut shown: View,
+    ) -> anyhow::Result<Exit> {
+        let watch = |query: &Query| {
+            context.host.watch(query.clone().metadata_only(), WatchMetrics::default())
+        };
+        let events = select_all(shown.queries.iter().map(watch));
+        let mut changes =
+            events.filter(|event| std::future::ready(!matches!(event, WatchEvent::Listed(_))));
+        let mut trouble = None;
+        while !print::is_closed() {
+            _ = timeout(REFRESH, changes.next()).await;
+            sleep(SETTLE).await;
+            while changes.next().now_or_never().flatten().is_some() {}
+            match self.look(globals, context).await {
+                Ok(view) if trouble.take().is_none() && view.reads_like(&shown) => {}
+                Ok(view) => {
+                    match self.output {
+                        None => print::line(""),
+                        Some(Format::Yaml) => print::line("---"),
+                        Some(Format::Json) => {}
+                    }
+                    self.show(&view)?;
+                    shown = view;
+                }
+                Err(error) if trouble == Some(error.to_string()) => {}
+                Err(error) => print::warning(trouble.insert(error.to_string())),
+            }
+        }
+        Ok(Exit::Success)
+    }
+}
+
+impl View {
+    fn is_healthy(&self) -> bool {
+        let is_ready = |row: &PropagationRow| row.ready().is_some_and(|ready| ready.is_true());
+        !self.operator.is_absent()
+            && match &self.subject {
+                Subject::One(row) => is_ready(row),
+                Subject::Fleet { members, propagations } => {
+                    let mut members = members.iter().flatten();
+                    members.all(|member| member.ready().is_some_and(|ready| ready.is_true()))
+                        && propagations.iter().all(is_ready)
+                }
+            }
+    }
+
+    /// A live status that differs from the stored one has a new transition time at every look.
+    fn reads_like(&self, other: &Self) -> bool {
+        let (Subject::One(one), Subject::One(another)) = (&self.subject, &other.subject) else {
+            return self == other;
+        };
+        let mut one = one.clone();
+        for (condition, same) in one.status.conditions.iter_mut().zip(&another.status.conditions) {
+            condition.last_transition_time = same.last_transition_time.clone();
+        }
+        self.operator == other.operator && one == *another
+    }
+}
+
+/// Warns if no operator is at work, which is then the cause of whatever else is wrong.
+pub(super) fn warn_of_absence(operator: &Leader) {
+    if operator.is_absent() {
+        print::warning(
+            "no operator is running, so nothing is copied and stored statuses are out of date; see `confed doctor`",
+        );
+    }
+}

@@ -1,0 +1,111 @@
+//! `KIND/NAME`, as kubectl takes it.
+
+use std::{collections::BTreeSet, str::FromStr};
+
+use anyhow::{Context as _, bail};
+use confed_model::{Kind, ObjectKey};
+
+use crate::context::Context;
+
+const SHORT_NAMES: [(&str, &str); 12] = [
+    ("cj", "cronjob"),
+    ("cm", "configmap"),
+    ("crd", "customresourcedefinition"),
+    ("deploy", "deployment"),
+    ("ds", "daemonset"),
+    ("ing", "ingress"),
+    ("ns", "namespace"),
+    ("pv", "persistentvolume"),
+    ("pvc", "persistentvolumeclaim"),
+    ("sa", "serviceaccount"),
+    ("sts", "statefulset"),
+    ("svc", "service"),
+];
+
+/// An object on the host, before its kind is looked up.
+#[derive(Clone, Debug)]
+pub(crate) struct ObjectName {
+    kind: String,
+    name: String,
+}
+
+impl FromStr for ObjectName {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.split('/').collect::<Vec<_>>()[..] {
+            [kind, name] if !kind.is_empty() && !name.is_empty() => {
+                Ok(Self { kind: kind.into(), name: name.into() })
+            }
+            _ => Err("write KIND/NAME, such as configmap/app, and give its namespace with -n"),
+        }
+    }
+}
+
+impl ObjectName {
+    /// Its key, if its kind is one of `kinds`.
+    pub(crate) async fn key(
+        &self,
+        context: &Context,
+        kinds: &BTreeSet<Kind>,
+    ) -> anyhow::Result<ObjectKey> {
+        let kind = self.kind_among(kinds)?;
+        let resource = context.host.resource(kind, None).await;
+        let namespaced =
+            resource.with_context(|| format!("cannot look {kind} up on the host"))?.namespaced;
+        let namespace = if namespaced { &context.namespace } else { "" };
+        Ok(ObjectKey::new(kind.clone(), namespace, &self.name))
+    }
+
+    fn kind_among<'a>(&self, kinds: &'a BTreeSet<Kind>) -> anyhow::Result<&'a Kind> {
+        let text = self.kind.to_lowercase();
+        let (word, group) = text.split_once('.').unwrap_or((&text, ""));
+        let word = SHORT_NAMES.iter().find(|(short, _)| *short == word).map_or(word, |it| it.1);
+        let is_meant = |kind: &&Kind| {
+            let name = kind.name().to_lowercase();
+            let plurals = [
+                format!("{name}s"),
+                format!("{name}es"),
+                format!("{}ies", name.trim_end_matches('y')),
+            ];
+            (name == word || plurals.iter().any(|plural| plural == word))
+                && (group.is_empty() || group == kind.group())
+        };
+        let list =
+            |kinds: Vec<&Kind>| kinds.into_iter().map(Kind::as_str).collect::<Vec<_>>().join(", ");
+        match kinds.iter().filter(is_meant).collect::<Vec<_>>() {
+            meant if meant.len() == 1 => Ok(meant[0]),
+            meant if meant.is_empty() => {
+                bail!(
+                    "{:?} is not a kind that confed copies here; those are {}",
+                    self.kind,
+                    list(kinds.iter().collect())
+                )
+            }
+            meant => bail!("{:?} is ambiguous; write one of {}", self.kind, list(meant)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn kind(text: &str) -> Result<String, String> {
+        let kinds = ["ConfigMap", "Deployment.apps", "NetworkPolicy.a.io", "NetworkPolicy.b.io"];
+        let kinds = kinds.map(|kind| kind.parse().unwrap()).into();
+        let name: ObjectName = format!("{text}/x").parse().unwrap();
+        name.kind_among(&kinds).map(Kind::to_string).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn a_kind_is_found_by_each_of_kubectls_spellings() {
+        for text in ["cm", "configmap", "ConfigMap", "configmaps"] {
+            assert_eq!(kind(text).unwrap(), "ConfigMap");
+        }
+        assert_eq!(kind("deploy.apps").unwrap(), "Deployment.apps");
+        assert_eq!(kind("networkpolicies.b.io").unwrap(), "NetworkPolicy.b.io");
+        assert!(kind("networkpolicy").unwrap_err().contains("ambiguous"));
+        assert!(kind("pod").unwrap_err().contains("those are ConfigMap, Deployment.apps"));
+    }
+}

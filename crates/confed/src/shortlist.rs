@@ -1,0 +1,80 @@
+//! Showing the copies that would be deleted, and asking whether to.
+
+use std::io::stdin;
+
+use anyhow::bail;
+use confed_survey::Shortlist;
+
+use crate::{
+    print::{self, Tone},
+    table::{Cell, Table},
+};
+
+/// What the caller agrees to beforehand.
+#[derive(Debug, clap::Args)]
+pub(crate) struct Consent {
+    /// Delete without asking
+    #[arg(short, long)]
+    yes: bool,
+
+    /// Only list what would be deleted
+    #[arg(long)]
+    dry_run: bool,
+
+    /// Also delete Namespaces, CustomResourceDefinitions and volumes, with all that they hold
+    #[arg(long)]
+    pub(crate) include_protected: bool,
+}
+
+/// Whether to go ahead.
+pub(crate) enum Answer {
+    Yes,
+    No,
+    DryRun,
+}
+
+impl Consent {
+    /// Prints `shortlist`, and asks whether to delete its copies and do `more`, if either is anything.
+    pub(crate) fn ask(&self, shortlist: &Shortlist, more: &str) -> anyhow::Result<Answer> {
+        let mut table = Table::new(&["MEMBER", "OBJECT", "OWNER", "REASON", "ACTION"]);
+        for copy in &shortlist.candidates {
+            let action = match &copy.kept {
+                Some(why) => Cell::new(Tone::Warning, format!("keep: {why}")),
+                None => Cell::new(Tone::Bad, "delete"),
+            };
+            let facts = [
+                copy.member.to_string(),
+                copy.key.to_string(),
+                copy.owner.to_string(),
+                copy.reason.into(),
+            ];
+            table.row(facts.map(Cell::plain).into_iter().chain([action]));
+        }
+        table.print();
+        shortlist.warnings.iter().chain(&shortlist.unknown).for_each(print::warning);
+        let doomed = shortlist.doomed().count();
+        if self.dry_run {
+            print::note(format_args!("dry run: {} would be deleted", count_copies(doomed)));
+            return Ok(Answer::DryRun);
+        }
+        if self.yes || (doomed == 0 && more.is_empty()) {
+            return Ok(Answer::Yes);
+        }
+        print::prompt(&format!("Delete {}{more}? [y/N]", count_copies(doomed)));
+        let mut answer = String::new();
+        if stdin().read_line(&mut answer).unwrap_or_default() == 0 {
+            print::note("");
+            bail!("nothing is deleted without an answer; give --yes, or --dry-run");
+        }
+        if matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
+            return Ok(Answer::Yes);
+        }
+        print::note("nothing was deleted");
+        Ok(Answer::No)
+    }
+}
+
+/// As in `1 copy` and `2 copies`.
+pub(crate) fn count_copies(count: usize) -> String {
+    format!("{count} {}", if count == 1 { "copy" } else { "copies" })
+}

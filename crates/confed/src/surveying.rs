@@ -1,0 +1,122 @@
+//! What the commands that look into the members share.
+
+use anyhow::bail;
+use confed_api::GoDuration;
+use confed_client::Cause;
+use confed_model::Owner;
+use confed_operator::Installation;
+use confed_planner::Policy;
+use confed_survey::{Error, Scope, Surveyor, find_propagation};
+
+use crate::{
+    context::{Context, Globals, federation_name},
+    print,
+};
+
+/// How to look into the members.
+#[derive(Debug, clap::Args)]
+pub(crate) struct SurveyFlags {
+    /// How long a member may keep silent before it counts as unknown
+    #[arg(long, alias = "request-timeout", value_name = "DURATION", default_value = "10s")]
+    #[arg(value_parser = patience)]
+    timeout: GoDuration,
+
+    /// The installation's name [default: the operator's, or "default"]
+    #[arg(long, value_name = "NAME", value_parser = federation_name)]
+    pub(crate) federation: Option<String>,
+}
+
+fn patience(text: &str) -> Result<GoDuration, String> {
+    let duration: GoDuration = text.parse()?;
+    match duration.get().as_millis() {
+        1..=86_400_000 => Ok(duration),
+        _ => Err("give from 1ms to 24h, such as 30s".into()),
+    }
+}
+
+impl SurveyFlags {
+    /// A surveyor of the installation that the operator publishes, or else of the default one.
+    pub(crate) async fn surveyor(&self, context: &Context) -> Result<Surveyor, Error> {
+        Ok(self.of(context, published(context).await?.unwrap_or_default()))
+    }
+
+    /// A surveyor for a caller who may not read what the operator publishes.
+    pub(crate) fn blind(&self, context: &Context) -> Surveyor {
+        self.of(context, Installation::default())
+    }
+
+    /// The same as [`surveyor`](Self::surveyor), but it never guesses whose copies it looks at.
+    pub(crate) async fn for_deleting(&self, context: &Context) -> anyhow::Result<Surveyor> {
+        let published = published(context).await?;
+        if published.is_none() && self.federation.is_none() {
+            bail!(
+                "no operator has run in {}, so it is not known which copies are this host's; check --confed-namespace, or give --federation",
+                context.confed_namespace
+            );
+        }
+        Ok(self.of(context, published.unwrap_or_default()))
+    }
+
+    fn of(&self, context: &Context, published: Installation) -> Surveyor {
+        let federation = self.federation.as_ref().unwrap_or(&published.federation);
+        let installation = confed_planner::Installation::new(
+            federation,
+            &context.confed_namespace,
+            published.allowed_kinds,
+        );
+        Surveyor::new(&context.host, installation, self.timeout.get()).reporting_to(print::progress)
+    }
+}
+
+async fn published(context: &Context) -> Result<Option<Installation>, Error> {
+    let namespace = &context.confed_namespace;
+    Installation::read(&context.host, namespace).await.map_err(|source| match source.cause() {
+        Cause::Forbidden => {
+            Error::Forbidden(format!("you may not read the operator's Lease in {namespace}"))
+        }
+        _ => Error::Host { step: "read the operator's Lease".into(), source },
+    })
+}
+
+/// Which Propagations and members a command is about.
+#[derive(Debug, clap::Args)]
+pub(crate) struct Selection {
+    /// A Propagation, or else a ClusterPropagation; also propagation/NAME or
+    /// clusterpropagation/NAME [default: all, or with -n those of that namespace]
+    #[arg(value_name = "NAME")]
+    pub(crate) name: Option<String>,
+
+    /// Only this member; may be repeated
+    #[arg(short, long = "member", value_name = "NAME", value_delimiter = ',')]
+    pub(crate) members: Vec<String>,
+
+    /// All namespaces, which is the default without -n
+    #[arg(short = 'A', long, conflicts_with = "name")]
+    all_namespaces: bool,
+}
+
+impl Selection {
+    /// The namespace that narrows a command without a name.
+    pub(crate) fn namespace<'a>(&self, globals: &'a Globals) -> Option<&'a str> {
+        globals.namespace().filter(|_| !self.all_namespaces)
+    }
+
+    /// The scope of a survey. A name must be that of a resource that exists.
+    pub(crate) async fn scope(&self, globals: &Globals, context: &Context) -> Result<Scope, Error> {
+        let mut scope = self.scope_of(globals, None);
+        if let Some(name) = &self.name {
+            let object = find_propagation(&context.host, &context.namespace, name).await?;
+            scope.owner = Some(Policy::owner_of(&object));
+        }
+        Ok(scope)
+    }
+
+    /// The scope of a survey of `owner`, or of all that `-n` takes in.
+    pub(crate) fn scope_of(&self, globals: &Globals, owner: Option<Owner>) -> Scope {
+        let mut scope = Scope::default();
+        scope.members.clone_from(&self.members);
+        scope.namespace = self.namespace(globals).map(Into::into);
+        scope.owner = owner;
+        scope
+    }
+}

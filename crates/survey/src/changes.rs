@@ -1,0 +1,272 @@
+//! How the members differ from what is wanted.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use confed_api::Problem;
+use confed_client::Cause;
+use confed_model::{Action, MemberName, ObjectKey, Owner, Trust};
+use confed_planner::{CopyState, Member, Placed, Plan, Standing};
+use serde_json::Value;
+
+use crate::{
+    Survey,
+    contents::Sides,
+    examine::{Finding, due_item},
+};
+
+/// What becomes of a copy that is not as it is wanted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verb {
+    /// It is created.
+    Create,
+    /// It is updated.
+    Update,
+    /// It cannot be updated, so it is deleted and created anew.
+    Replace,
+    /// It is someone else's or another Propagation's, and is taken over.
+    Adopt,
+    /// It is pruned.
+    Delete,
+    /// It is someone else's, and stays so.
+    Conflict,
+    /// It differs, and confed does not change that.
+    Differs,
+}
+
+/// One difference in one member. A Secret's values are masked, unless they were asked for.
+#[non_exhaustive]
+pub struct Change {
+    /// The member.
+    pub member: MemberName,
+    /// The copy.
+    pub key: ObjectKey,
+    /// Who wants it changed.
+    pub owner: Owner,
+    /// What becomes of it.
+    pub verb: Verb,
+    /// What holds the change back, or is otherwise worth knowing.
+    pub notes: Vec<String>,
+    /// What the member holds; null if nothing, or if the content plays no part.
+    pub before: Value,
+    /// What it should hold; null likewise.
+    pub after: Value,
+}
+
+/// All that `confed diff` tells.
+#[derive(Default)]
+#[non_exhaustive]
+pub struct Differences {
+    /// The differences, by member and key.
+    pub changes: Vec<Change>,
+    /// What is no difference, but worth knowing.
+    pub notes: Vec<String>,
+    /// What could not be compared, so that there may be more differences.
+    pub unknown: Vec<String>,
+}
+
+impl Survey {
+    /// The differences. A Secret's values are in them only with `show_secrets`.
+    pub fn differences(&self, show_secrets: bool) -> Differences {
+        let mut found = Differences::default();
+        for (member, _, holdings) in self.read() {
+            for (key, finding) in holdings.findings.iter().filter(|(_, it)| !it.unknown) {
+                for stake in finding.states.iter().filter(|(owner, _)| self.covers(owner)) {
+                    self.compare(member, key, finding, stake, show_secrets, &mut found);
+                }
+            }
+        }
+        self.add_deletions(&mut found);
+        self.plans().for_each(|plan| self.add_remarks(plan, &mut found));
+        let unsure = self.unsure.iter().filter(|(owner, _)| self.covers(owner));
+        found.unknown.extend(unsure.map(|(owner, why)| format!("{}: {why}", owner.describe())));
+        for (name, problem) in self.blind_spots() {
+            let matters = |plan: &Plan| {
+                plan.policy.spec.prune
+                    || !matches!(plan.placed(name), Placed::NotChosen | Placed::NotAllowed)
+            };
+            let is_undecodable = self.snapshot.member(name.as_str()).is_none();
+            let list = match is_undecodable || self.plans().any(matters) {
+                true => &mut found.unknown,
+                false => &mut found.notes,
+            };
+            list.push(format!("{name} is unknown: {}", problem.message));
+        }
+        found
+    }
+
+    fn compare(
+        &self,
+        member: &Member,
+        key: &ObjectKey,
+        finding: &Finding,
+        (owner, state): &(Owner, CopyState),
+        show_secrets: bool,
+        found: &mut Differences,
+    ) {
+        let problem = state.problem.as_deref();
+        // A fault in a source is the plan's, and is told once.
+        if let Some(problem) = problem.filter(|_| state.standing == Standing::Failed) {
+            let place = format!("{}: {key} in {}", owner.describe(), member.name);
+            let own = problem.object.is_empty().then(|| format!("{place}: {}", problem.message));
+            return found.unknown.extend(own);
+        }
+        let Some(verb) = verb(finding, owner, state) else { return };
+        let Some(mut sides) = self.sides(member, key, finding, owner) else { return };
+        let mut notes: Vec<_> = problem.map(|it| it.message.clone()).into_iter().collect();
+        if verb == Verb::Differs && state.standing == Standing::Synced {
+            notes = vec!["the member's admission changes what confed writes".into()];
+        } else if verb == Verb::Differs {
+            notes.push("the mode is Observe, so it stays as it is".into());
+        } else if sides.altered {
+            notes.push(
+                "the member's admission changes what confed writes; this is the result".into(),
+            );
+        }
+        notes.extend(finding.refusal().map(|error| format!("the member refuses it: {error}")));
+        if let Some(copy) = finding.copy.as_ref().filter(|_| verb == Verb::Adopt) {
+            notes.push(format!("it passes on from {}", copy.owner.describe()));
+            sides = Sides::default();
+        }
+        match key.kind().is_secret() {
+            true if show_secrets => sides.reveal(),
+            true => sides.mask(),
+            false => {}
+        }
+        let (member, key, owner) = (member.name.clone(), key.clone(), owner.clone());
+        let Sides { before, after, .. } = sides;
+        found.changes.push(Change { member, key, owner, verb, notes, before, after });
+    }
+
+    /// What `member` holds at `key`, against what `owner` wants there.
+    pub(crate) fn sides(
+        &self,
+        member: &Member,
+        key: &ObjectKey,
+        finding: &Finding,
+        owner: &Owner,
+    ) -> Option<Sides> {
+        let (content, item) = due_item(self.snapshot.plan(owner)?, member, key)?;
+        Some(Sides::of(key.kind(), finding, &content.render(item, member, key).ok()?))
+    }
+
+    fn add_deletions(&self, found: &mut Differences) {
+        let mut unwanted: BTreeMap<&Owner, Vec<_>> = BTreeMap::new();
+        for (member, _, holdings) in self.read() {
+            for (key, finding) in &holdings.findings {
+                let left = finding.states.iter().filter(|(owner, state)| {
+                    matches!(state.standing, Standing::Unwanted | Standing::Orphaned)
+                        && self.covers(owner)
+                });
+                left.for_each(|(owner, _)| {
+                    unwanted.entry(owner).or_default().push((&member.name, key))
+                });
+            }
+        }
+        for (owner, copies) in unwanted {
+            let (pruning, plan) = (self.pruning(owner), self.snapshot.plan(owner));
+            let hold = pruning.hold.map(|hold| hold.message);
+            let delay = plan.map(|plan| {
+                format!("once it has been unwanted for {}", plan.policy.spec.prune_after)
+            });
+            let mut doomed = HashSet::new();
+            for (deletions, note) in [(pruning.delete, delay), (pruning.braked, hold.clone())] {
+                for (member, key, _) in deletions {
+                    doomed.insert((member.clone(), key.clone()));
+                    let (owner, notes) = (owner.clone(), note.iter().cloned().collect());
+                    let (verb, before, after) = (Verb::Delete, Value::Null, Value::Null);
+                    found.changes.push(Change { member, key, owner, verb, notes, before, after });
+                }
+            }
+            let staying = copies
+                .into_iter()
+                .filter(|&(name, key)| !doomed.contains(&(name.clone(), key.clone())));
+            let staying: BTreeSet<_> = staying.map(|(_, key)| key).collect();
+            let Some(first) = staying.first() else { continue };
+            let what = match staying.len() {
+                1 => first.to_string(),
+                count => format!("{first} and {} more", count - 1),
+            };
+            let why = match plan {
+                None => "it is gone; `confed prune` deletes them".into(),
+                Some(plan) if !plan.policy.spec.prune => "prune is false".into(),
+                Some(_) => hold.unwrap_or_else(|| "`confed explain` tells why".into()),
+            };
+            let owner = owner.describe();
+            found.notes.push(format!("{owner}: unwanted copies of {what} stay: {why}"));
+        }
+    }
+
+    /// What is wrong with `plan` as a whole, and what its rollout means for the comparison.
+    fn add_remarks(&self, plan: &Plan, found: &mut Differences) {
+        let (spec, owner) = (&plan.policy.spec, plan.policy.owner.describe());
+        found.unknown.extend(plan.problems.iter().map(|it| format!("{owner}: {}", sentence(it))));
+        let blind = self.read().filter(|(member, ..)| {
+            member.namespaces.is_none() && plan.placed(&member.name).is_placed()
+        });
+        found.unknown.extend(blind.filter(|_| plan.selects_namespaces()).map(|(member, ..)| {
+            format!("{owner}: the namespaces in {} cannot be listed", member.name)
+        }));
+        let is_known = !self.unsure.contains_key(&plan.policy.owner);
+        let unreleased = self.read().map(|(member, ..)| &member.name).filter(|name| {
+            is_known
+                && spec.rollout.is_some()
+                && plan.placed(name).is_placed()
+                && plan.due(name)[1].is_none()
+        });
+        let unreleased: Vec<_> = unreleased.map(MemberName::as_str).collect();
+        let mut note = |text: String| found.notes.push(format!("{owner}: {text}"));
+        for name in spec.placement.named().filter(|name| self.snapshot.member(name).is_none()) {
+            note(format!("there is no member {name}"));
+        }
+        if plan.placed_members().next().is_none() {
+            note("it reaches no member".into());
+        }
+        let is_behind = |name: &MemberName| {
+            plan.due(name)[1].is_some_and(|due| {
+                due.items != plan.staged.items || due.overrides != plan.staged.overrides
+            })
+        };
+        if !unreleased.is_empty() {
+            note(format!(
+                "no revision is due in {}, so its staged sources are not compared there",
+                unreleased.join(", ")
+            ));
+        }
+        if self.looks_past_rollout(plan) {
+            note("this is the end of its rollout; the members get there stage by stage".into());
+        } else if plan.placed_members().any(is_behind) {
+            note("members are compared with what its rollout has released, which is not the newest content".into());
+        }
+    }
+}
+
+/// `None` if the copy is no difference for `owner`.
+fn verb(finding: &Finding, owner: &Owner, state: &CopyState) -> Option<Verb> {
+    let altered = finding.copy.as_ref().is_some_and(|copy| copy.trust == Trust::Altered);
+    let terminating = finding.copy.as_ref().is_some_and(|copy| copy.terminating);
+    match (&finding.write, state.standing) {
+        (Some((write, reply)), _) if write.owner == *owner => Some(match write.operation.action {
+            Action::Create(_) | Action::ApplyNew(_) => Verb::Create,
+            Action::Patch(_) => Verb::Adopt,
+            _ if reply.as_ref().is_err_and(|error| error.cause() == Cause::Immutable) => {
+                Verb::Replace
+            }
+            _ => Verb::Update,
+        }),
+        (_, Standing::Conflict) => Some(Verb::Conflict),
+        (_, Standing::Drifted) if terminating => Some(Verb::Replace),
+        (None, Standing::Drifted) => Some(Verb::Differs),
+        (_, Standing::Synced) if altered => Some(Verb::Differs),
+        // Another Propagation writes the same content.
+        (Some(_), Standing::Pending | Standing::Drifted) => {
+            Some(if finding.object.is_some() { Verb::Update } else { Verb::Create })
+        }
+        _ => None,
+    }
+}
+
+/// A problem on one line, with the member and the object that it is about.
+pub(crate) fn sentence(problem: &Problem) -> String {
+    let parts = [problem.member.as_str(), &problem.object, &problem.message];
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")
+}

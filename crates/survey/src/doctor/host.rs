@@ -1,0 +1,169 @@
+//! Checks of the host: CRDs, leader, settings and admission.
+
+use std::time::Duration;
+
+use confed_api::{ClusterPropagation, MemberCluster, Propagation};
+use confed_client::Cause;
+use confed_model::{Kind, ObjectKey, marks};
+use confed_operator::SettingsStatus;
+use kube::CustomResourceExt;
+use serde_json::{Value, json};
+
+use super::Check;
+use crate::{Error, Leader, PropagationRow, Records, Surveyor};
+
+/// Longer than a leader takes between two renewals.
+const RENEWAL: Duration = Duration::from_secs(3);
+const INSTALL: &str = "install or upgrade confed's chart, or apply config/crd";
+
+impl Surveyor {
+    pub(super) async fn check_host(&self) -> Vec<Check> {
+        let (crds, leader, settings, admission, propagations) = futures::join!(
+            self.check_crds(),
+            self.check_leader(),
+            self.check_settings(),
+            self.check_admission(),
+            self.check_propagations()
+        );
+        [crds, leader, settings, admission].into_iter().chain(propagations).collect()
+    }
+
+    async fn check_crds(&self) -> Check {
+        for expected in [MemberCluster::crd(), Propagation::crd(), ClusterPropagation::crd()] {
+            let (kind, name) = (&expected.spec.names.kind, expected.metadata.name.as_deref());
+            match self.host.resource(&Kind::new(marks::GROUP, kind), None).await {
+                Ok(_) => {}
+                Err(error) if error.cause() == Cause::KindMissing => {
+                    return Check::failed(
+                        "CRDs",
+                        format!("the host does not serve {kind}"),
+                        INSTALL,
+                    );
+                }
+                Err(error) => return Check::unmade("CRDs", error),
+            }
+            let crd = Kind::new("apiextensions.k8s.io", "CustomResourceDefinition");
+            let installed =
+                match self.host.get(&ObjectKey::new(crd, "", name.unwrap_or_default())).await {
+                    Ok(installed) => installed.unwrap_or_default(),
+                    Err(error) => return Check::unmade("CRDs", error),
+                };
+            let schema =
+                |crd: &Value| crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"].clone();
+            if let Some(field) = missing_field(&schema(&json!(expected)), &schema(&installed)) {
+                let message =
+                    format!("{kind} is older than this program: it lacks {}", &field[1..]);
+                return Check::failed("CRDs", message, INSTALL);
+            }
+        }
+        Check::passed("CRDs", "installed, with every field that this version knows")
+    }
+
+    async fn check_leader(&self) -> Check {
+        let namespace = &self.installation.namespace;
+        let mut leader = Leader::read(&self.host, namespace).await;
+        // A clock that is ahead makes a live Lease look old, but it still moves.
+        if let Ok(Leader::Lapsed { since: first, .. }) = leader {
+            tokio::time::sleep(RENEWAL).await;
+            leader = Leader::read(&self.host, namespace).await.map(|leader| match leader {
+                Leader::Lapsed { holder, since } if since != first => Leader::Leading { holder },
+                leader => leader,
+            });
+        }
+        let remedy = format!(
+            "see `kubectl -n {namespace} get pods` and their logs; if the operator runs elsewhere, give --confed-namespace"
+        );
+        match leader {
+            Ok(Leader::Leading { holder }) => {
+                let federation = &self.installation.federation;
+                Check::passed("leader", format!("{holder} leads the federation {federation}"))
+            }
+            Ok(Leader::Lapsed { holder, since }) => Check::failed(
+                "leader",
+                format!("{holder} has not renewed its Lease since {since:.0}"),
+                remedy,
+            ),
+            Ok(Leader::Vacant) => {
+                Check::failed("leader", format!("no operator leads in {namespace}"), remedy)
+            }
+            Ok(Leader::Unknown) => Check::unmade("leader", "you may not read the operator's Lease"),
+            Err(error) => Check::unmade("leader", error),
+        }
+    }
+
+    async fn check_settings(&self) -> Check {
+        let namespace = &self.installation.namespace;
+        match SettingsStatus::read(&self.host, namespace).await {
+            Ok(SettingsStatus { error: Some(error), .. }) => Check::failed(
+                "settings",
+                error,
+                format!(
+                    "mend ConfigMap {namespace}/confed-settings; `confed operator --check-settings FILE` tries a file"
+                ),
+            ),
+            Ok(settings) => {
+                Check::passed("settings", format!("version {} is in force", settings.active))
+            }
+            Err(error) => Check::unmade("settings", error),
+        }
+    }
+
+    async fn check_admission(&self) -> Check {
+        let kind = Kind::new("admissionregistration.k8s.io", "ValidatingAdmissionPolicyBinding");
+        match self.host.get(&ObjectKey::new(kind, "", "confed-allowed-kinds")).await {
+            Ok(Some(_)) => Check::passed("admission", "the chart's admission policies are bound"),
+            Err(error) if error.cause() != Cause::KindMissing => Check::unmade("admission", error),
+            _ => Check::warning(
+                "admission",
+                "no admission policy checks the rights of a Propagation's author",
+                "install confed with its chart before you let tenants write Propagations",
+            ),
+        }
+    }
+
+    async fn check_propagations(&self) -> Option<Check> {
+        let records = match Records::read(&self.host, None, &self.installation.namespace).await {
+            Ok(records) => records,
+            Err(Error::NotInstalled) => return None,
+            Err(error) => return Some(Check::unmade("propagations", error)),
+        };
+        let rows = records.propagations.iter().map(PropagationRow::of);
+        let unready = rows.filter(|row| !row.ready().is_some_and(|it| it.is_true())).count();
+        let all = records.propagations.len();
+        let message = format!("{} of {all} are Ready", all - unready);
+        Some(match unready {
+            0 => Check::passed("propagations", message),
+            _ => Check::warning(
+                "propagations",
+                message,
+                "`confed status` tells which are not, and why",
+            ),
+        })
+    }
+}
+
+/// The path of a field that the schema `expected` has, and `installed` would drop.
+fn missing_field(expected: &Value, installed: &Value) -> Option<String> {
+    if expected["items"].is_object() {
+        return missing_field(&expected["items"], &installed["items"]);
+    }
+    expected["properties"].as_object()?.iter().find_map(|(name, field)| {
+        match installed["properties"].get(name) {
+            Some(found) => Some(format!(".{name}{}", missing_field(field, found)?)),
+            None => Some(format!(".{name}")),
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_field_that_an_older_crd_lacks_is_found_inside_lists() {
+        let list = |fields| json!({"properties": {"sources": {"items": {"properties": fields}}}});
+        let (old, new) = (list(json!({"name": {}})), list(json!({"name": {}, "keys": {}})));
+        assert_eq!(missing_field(&new, &old).unwrap(), ".sources.keys");
+        assert_eq!(missing_field(&old, &new), None);
+    }
+}

@@ -1,0 +1,158 @@
+//! Checks of one member: reachability, claim, rights and credentials.
+
+use confed_api::{MemberCluster, Problem, conditions};
+use confed_client::Cause;
+use confed_cluster_registry::{Verdict, credentials_expiry, reasons};
+use confed_enroll::{Access, missing_rights};
+use jiff::{SignedDuration, Timestamp};
+use tokio::time::timeout;
+
+use super::{Check, Grade};
+use crate::{
+    Surveyor,
+    link::{Link, Registration},
+};
+
+/// Credentials that nobody renews are warned of this long before they run out.
+const NOTICE: SignedDuration = SignedDuration::from_hours(14 * 24);
+const MOST_RIGHTS_NAMED: usize = 6;
+
+impl Surveyor {
+    pub(super) async fn check_member(
+        &self,
+        member: &Registration,
+        link: &Result<Link, Problem>,
+    ) -> Vec<Check> {
+        let name = member.name.as_str();
+        let mut checks = vec![match link {
+            Ok(link) => {
+                Check::passed("connection", format!("{} answers", link.reader.cluster.server()))
+            }
+            Err(problem) => {
+                Check::failed("connection", &problem.message, remedy(name, &problem.reason))
+            }
+        }];
+        let Ok(resource) = &member.resource else { return checks };
+        checks.extend(self.check_expiry(member, resource).await);
+        let Ok(link) = link else { return checks };
+        checks.extend([check_claim(name, link), self.check_rights(name, resource, link).await]);
+        // The operator may be on another network than this command.
+        let refused = member.row.ready().filter(|ready| !ready.is_true());
+        if let Some(ready) = refused.filter(|_| checks.iter().all(|it| it.grade < Grade::Failed)) {
+            let message = format!("it answers from here, but the operator says: {}", ready.message);
+            checks.push(Check::failed("status", message, remedy(name, &ready.reason)));
+        }
+        if member.row.suspended {
+            let remedy =
+                "set spec.suspend of its MemberCluster to false when it should be written to";
+            checks.push(Check::warning("suspension", "it is suspended", remedy));
+        }
+        if member.row.status.orphans > 0 {
+            let message =
+                format!("{} of its copies have no Propagation", member.row.status.orphans);
+            checks.push(Check::warning(
+                "orphans",
+                message,
+                format!("`confed prune --member {name}` deletes them"),
+            ));
+        }
+        checks
+    }
+
+    /// `None` if the credentials cannot be read, which the check of the connection tells.
+    async fn check_expiry(&self, member: &Registration, resource: &MemberCluster) -> Option<Check> {
+        let expiry = credentials_expiry(&self.host, &self.installation.namespace, resource).await;
+        let Some((at, renewed)) = expiry.ok()? else {
+            return Some(Check::passed("credentials", "they name no expiry"));
+        };
+        let left = at.duration_since(Timestamp::now());
+        let renewal = conditions::find(&member.row.status.conditions, "TokenRenewal");
+        let remedy = join_again(member.name.as_str());
+        Some(match renewal.filter(|renewal| !renewal.is_true()) {
+            _ if left <= SignedDuration::ZERO => {
+                Check::failed("credentials", format!("they expired at {at}"), remedy)
+            }
+            Some(renewal) => Check::warning("credentials", &renewal.message, remedy),
+            None if renewed => {
+                Check::passed("credentials", format!("the operator renews them before {at}"))
+            }
+            None if left < NOTICE => Check::warning(
+                "credentials",
+                format!("they expire at {at}, and confed does not renew them"),
+                remedy,
+            ),
+            None => Check::passed("credentials", format!("they expire at {at}")),
+        })
+    }
+
+    async fn check_rights(&self, name: &str, resource: &MemberCluster, link: &Link) -> Check {
+        let kinds: Vec<_> = self.installation.allowed_kinds.iter().cloned().collect();
+        let access = Access::of_member(&self.installation.federation, &kinds, resource);
+        let cluster = &link.reader.cluster;
+        let review =
+            async { missing_rights(cluster, &access.rights(&self.host, cluster).await?).await };
+        let missing = match timeout(self.patience, review).await {
+            Ok(Ok(missing)) => missing,
+            Ok(Err(error)) => return Check::failed("rights", error.to_string(), join_again(name)),
+            Err(_) => {
+                return Check::failed(
+                    "rights",
+                    "the member stopped answering",
+                    remedy(name, Cause::Timeout.reason()),
+                );
+            }
+        };
+        if missing.is_empty() {
+            return Check::passed("rights", "confed has all that it needs");
+        }
+        let mut named: Vec<_> =
+            missing.iter().take(MOST_RIGHTS_NAMED).map(ToString::to_string).collect();
+        named.extend(
+            (missing.len() > named.len())
+                .then(|| format!("and {} more", missing.len() - named.len())),
+        );
+        let remedy = format!("grant them, or {}", join_again(name));
+        Check::failed("rights", format!("confed may not: {}", named.join(", ")), remedy)
+    }
+}
+
+fn check_claim(name: &str, link: &Link) -> Check {
+    let take = format!("check `confed diff --member {name}`, then run `confed takeover {name}`");
+    match &link.claim {
+        Ok(Verdict::Held) => Check::passed("claim", "this host holds it"),
+        Ok(Verdict::Unclaimed) => Check::warning(
+            "claim",
+            "no host has claimed it",
+            "the operator does, once it runs and the member is not suspended",
+        ),
+        Ok(Verdict::OtherHost(id)) => Check::failed(
+            "claim",
+            format!("the host {id} holds it"),
+            format!("stop that host, {take}"),
+        ),
+        Ok(_) => Check::failed("claim", "this host was restored from an older backup", take),
+        Err(fault) => Check::failed("claim", &fault.message, join_again(name)),
+    }
+}
+
+fn join_again(name: &str) -> String {
+    format!("join again: `confed join {name} --member-kubeconfig FILE`")
+}
+
+fn remedy(name: &str, reason: &str) -> String {
+    let is = |causes: &[Cause]| causes.iter().any(|cause| cause.reason() == reason);
+    match reason {
+        reasons::DUPLICATE_CLUSTER => format!("remove this second name: `confed unjoin {name}`"),
+        reasons::INVALID_SPEC => format!("mend it: `kubectl edit membercluster {name}`"),
+        reasons::SECRET_UNREADABLE => {
+            "it takes the right to read Secrets in the operator's namespace".into()
+        }
+        _ if is(&[Cause::Dns, Cause::Connect, Cause::Timeout, Cause::Server, Cause::Throttled]) => {
+            format!(
+                "check its API server and the network; if its address has changed, {}",
+                join_again(name)
+            )
+        }
+        _ => join_again(name),
+    }
+}

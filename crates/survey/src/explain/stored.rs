@@ -1,0 +1,127 @@
+//! An explanation from stored statuses, for a caller who may not look into the members.
+
+use std::sync::Arc;
+
+use confed_api::{MemberEntry, Problem};
+use confed_client::Cluster;
+use confed_model::ObjectKey;
+use confed_planner::{Installation, Plan, Policy};
+use confed_reconciler::live::LiveHost;
+
+use super::{CopyAccount, Explanation, MemberAccount, Taker, words};
+use crate::{PropagationRow, Records, changes::sentence, plans::items};
+
+/// Explains `key` by the Propagations in `records`, in `members` or else in all that they list.
+pub async fn from_status(
+    host: &Cluster,
+    installation: &Installation,
+    records: &Records,
+    key: &ObjectKey,
+    members: &[String],
+) -> Explanation {
+    let (rows, policies): (Vec<_>, Vec<_>) = (records.propagations.iter())
+        .filter_map(|it| Some((PropagationRow::of(it), Arc::new(Policy::decode(it).ok()?))))
+        .unzip();
+    let plans = LiveHost::new(host, &[]).plans(installation, &policies).await;
+    let (on_host, object) = words::on_host(host, key).await;
+    let mut explanation =
+        Explanation { object: key.to_string(), on_host, ..Explanation::default() };
+    for (plan, row) in plans.iter().zip(&rows) {
+        match take(plan, key, object.is_some()) {
+            Some((via, names)) => {
+                explanation.propagations.push(taker(plan, row, via, &names, members))
+            }
+            None if object.is_some() => {
+                explanation.passed_over.extend(words::passed_over(plan, key))
+            }
+            None => {}
+        }
+    }
+    explanation
+}
+
+/// How `plan` takes `key`, and the keys of the copy and of its source.
+fn take(plan: &Plan, key: &ObjectKey, is_readable: bool) -> Option<(String, [ObjectKey; 2])> {
+    let (spec, owner) = (&plan.policy.spec, &plan.policy.owner);
+    let found = items(plan).filter(|item| item.source == *key || item.key == *key);
+    if let Some(item) = found.min_by_key(|item| &item.key) {
+        return Some((words::via(spec, item, key), [item.key.clone(), item.source.clone()]));
+    }
+    // The caller may be allowed to read the Propagation, and not its sources.
+    let is_hidden = !is_readable && plan.problems.iter().any(|it| it.reason == "SourceUnreadable");
+    spec.sources.iter().enumerate().filter(|_| is_hidden).find_map(|(at, rule)| {
+        let namespace = owner.namespace().or(rule.namespace.as_deref());
+        if rule.group_kind() != *key.kind() || namespace.is_some_and(|it| it != key.namespace()) {
+            return None;
+        }
+        let Some(name) = &rule.name else {
+            let via = format!("if sources[{at}] selects it, which you may not read");
+            return Some((via, [key.clone(), key.clone()]));
+        };
+        let keys = [rule.rename.as_ref().unwrap_or(name), name]
+            .map(|name| ObjectKey::new(key.kind().clone(), key.namespace(), name));
+        keys.contains(key).then(|| (format!("sources[{at}] names it"), keys))
+    })
+}
+
+fn taker(
+    plan: &Plan,
+    row: &PropagationRow,
+    via: String,
+    keys: &[ObjectKey; 2],
+    members: &[String],
+) -> Taker {
+    let status = &row.status;
+    let names = keys.each_ref().map(ObjectKey::to_string);
+    let is_listed = |name: &String| status.members.iter().any(|entry| entry.name == *name);
+    let concerns = |it: &&Problem| it.object.is_empty() || names.contains(&it.object);
+    let mut blockers = words::blockers(&plan.policy.spec, row);
+    if row.ready().is_none() {
+        blockers.push("the operator has not looked at its present spec".into());
+    }
+    let general = status.problems.iter().filter(concerns).filter(|it| !is_listed(&it.member));
+    blockers.extend(general.map(sentence));
+
+    let account = |entry: &MemberEntry| {
+        let mut own = status.problems.iter().filter(concerns).filter(|it| it.member == entry.name);
+        let mut copy = CopyAccount {
+            object: names[0].clone(),
+            state: entry.state.clone(),
+            ..CopyAccount::default()
+        };
+        match own.next() {
+            Some(problem) => {
+                (copy.reason, copy.notes) = (problem.reason.clone(), vec![problem.message.clone()])
+            }
+            None if entry.state == "Synced" => {}
+            None => {
+                copy.reason.clone_from(&entry.reason);
+                copy.notes.push(
+                    "that is the member's state; the status has no problem with this copy there"
+                        .into(),
+                );
+            }
+        }
+        if !entry.revision.is_empty() {
+            copy.notes
+                .push(format!("it holds revision {}, in stage {}", entry.revision, entry.stage));
+        }
+        let named = plan.policy.spec.placement.named().any(|name| name == entry.name);
+        let why =
+            if named { "the placement names it" } else { "the placement's selector matches it" };
+        let (name, copies) = (entry.name.clone(), vec![copy]);
+        MemberAccount { name, chosen: true, why: why.into(), unknown: None, copies }
+    };
+    let asked = status.members.iter().filter(|it| members.is_empty() || members.contains(&it.name));
+    let mut accounts: Vec<_> = asked.map(account).collect();
+    let is_capped =
+        status.member_counts.is_some_and(|it| it.placed as usize > status.members.len());
+    accounts.extend(members.iter().filter(|name| !is_listed(name)).map(|name| MemberAccount {
+        name: name.clone(),
+        why: "the status does not list it".into(),
+        unknown: is_capped.then(|| "the status lists only the worst members".into()),
+        ..MemberAccount::default()
+    }));
+    accounts.sort_by(|one, other| one.name.cmp(&other.name));
+    Taker { propagation: row.owner().describe(), via, blockers, members: accounts }
+}

@@ -1,0 +1,77 @@
+//! Whether an operator leads, by its Lease.
+
+use confed_client::{Cause, Cluster};
+use confed_operator::lease_key;
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::Error;
+
+/// What the operators' Lease says.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "state")]
+pub enum Leader {
+    /// This process renews the Lease.
+    Leading {
+        /// Its identity.
+        holder: String,
+    },
+    /// This process has the Lease, and by the caller's clock has stopped renewing it.
+    Lapsed {
+        /// Its identity.
+        holder: String,
+        /// Its last renewal.
+        since: Timestamp,
+    },
+    /// Nobody has the Lease.
+    Vacant,
+    /// The caller may not read the Lease.
+    Unknown,
+}
+
+impl Leader {
+    /// Reads the Lease in the operator's `namespace`.
+    pub async fn read(host: &Cluster, namespace: &str) -> Result<Self, Error> {
+        match host.get(&lease_key(namespace)).await {
+            Ok(lease) => Ok(Self::of(&lease.unwrap_or_default()["spec"], Timestamp::now())),
+            Err(error) if error.cause() == Cause::Forbidden => Ok(Self::Unknown),
+            Err(error) => Err(Error::host("read the operator's Lease", error)),
+        }
+    }
+
+    /// Whether it is known that no operator is at work.
+    pub fn is_absent(&self) -> bool {
+        matches!(self, Self::Lapsed { .. } | Self::Vacant)
+    }
+
+    fn of(spec: &Value, now: Timestamp) -> Self {
+        let holder = spec["holderIdentity"].as_str().unwrap_or_default().to_owned();
+        let renewed = spec["renewTime"].as_str().and_then(|time| time.parse().ok());
+        let since: Timestamp = renewed.unwrap_or_default();
+        let age = now.as_second() - since.as_second();
+        if holder.is_empty() {
+            Self::Vacant
+        } else if age > spec["leaseDurationSeconds"].as_i64().unwrap_or_default() {
+            Self::Lapsed { holder, since }
+        } else {
+            Self::Leading { holder }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_holder_that_stopped_renewing_does_not_lead() {
+        let spec = json!({"holderIdentity": "a", "leaseDurationSeconds": 15, "renewTime": "1970-01-01T00:01:40.000000Z"});
+        let at = |second| Leader::of(&spec, Timestamp::from_second(second).unwrap());
+        assert_eq!(at(115), Leader::Leading { holder: "a".into() });
+        assert!(matches!(at(116), Leader::Lapsed { .. }));
+        assert_eq!(Leader::of(&Value::Null, Timestamp::UNIX_EPOCH), Leader::Vacant);
+    }
+}

@@ -1,0 +1,116 @@
+//! The way into a member: its credentials, its identity and its claim.
+
+use confed_api::{MemberCluster, Problem};
+use confed_client::{Cause, Cluster, Query};
+use confed_cluster_registry::{Fault, Verdict, check_claim, cluster_id, connect, reasons};
+use confed_model::MemberName;
+use confed_reconciler::live::list;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{Error, MemberRow, Surveyor, reader::Reader, records::member_kind};
+
+/// The most requests that a command has under way in one member.
+const CONCURRENCY: u32 = 16;
+
+/// A MemberCluster.
+pub(crate) struct Registration {
+    pub(crate) name: MemberName,
+    pub(crate) row: MemberRow,
+    pub(crate) resource: Result<MemberCluster, Problem>,
+    created: String,
+}
+
+impl Registration {
+    pub(crate) fn of(object: &Value) -> Self {
+        let row = MemberRow::of(object);
+        let resource = MemberCluster::deserialize(object).map_err(|error| {
+            Problem::new(
+                reasons::INVALID_SPEC,
+                format!("the MemberCluster cannot be read: {error}"),
+            )
+        });
+        let created = object["metadata"]["creationTimestamp"].as_str().unwrap_or_default().into();
+        Self { name: row.name.as_str().into(), row, resource, created }
+    }
+
+    /// Every MemberCluster on `host`, by name.
+    pub(crate) async fn all(host: &Cluster) -> Result<Vec<Self>, Error> {
+        let objects = list(host, &Query::new(member_kind())).await;
+        let objects = objects.map_err(|error| Error::host("list MemberClusters", error))?;
+        Ok(objects.iter().map(Self::of).collect())
+    }
+
+    /// Of the names for the cluster `id`, the least is the one that the operator works under.
+    fn seniority(&self, id: &str) -> impl Ord {
+        let refused = self.row.ready().is_some_and(|it| it.reason == reasons::DUPLICATE_CLUSTER);
+        (refused, self.row.status.cluster_id.as_deref() != Some(id), &self.created, &self.name)
+    }
+
+    /// Refuses a second name for the cluster `id`, under which every copy would look unwanted.
+    /// `reached` tells which members were found to be that cluster just now.
+    pub(crate) fn check_unique(
+        &self,
+        id: &str,
+        all: &[Self],
+        reached: impl Fn(&MemberName) -> bool,
+    ) -> Result<(), Problem> {
+        let same = |other: &&Self| {
+            other.row.status.cluster_id.as_deref() == Some(id) || reached(&other.name)
+        };
+        match all.iter().filter(same).find(|other| other.seniority(id) < self.seniority(id)) {
+            Some(first) => Err(Problem::new(
+                reasons::DUPLICATE_CLUSTER,
+                format!("it is the same cluster as the member {}", first.name),
+            )),
+            None => Ok(()),
+        }
+    }
+}
+
+/// A member that answers.
+pub(crate) struct Link {
+    pub(crate) reader: Reader,
+    pub(crate) cluster_id: String,
+    pub(crate) claim: Result<Verdict, Fault>,
+    pub(crate) concurrency: usize,
+}
+
+impl Link {
+    /// Whether nothing may be written, for the claim is not this host's or cannot be read.
+    pub(crate) fn is_fenced(&self) -> bool {
+        !matches!(self.claim, Ok(Verdict::Held | Verdict::Unclaimed))
+    }
+}
+
+impl Surveyor {
+    /// Reaches the member with the credentials that the operator uses.
+    pub(crate) async fn link(&self, member: &Registration) -> Result<Link, Problem> {
+        let resource = member.resource.as_ref().map_err(Clone::clone)?;
+        let cluster = connect(&self.host, &self.installation.namespace, resource).await;
+        self.link_through(cluster.map_err(problem)?, resource).await
+    }
+
+    pub(crate) async fn link_through(
+        &self,
+        cluster: Cluster,
+        resource: &MemberCluster,
+    ) -> Result<Link, Problem> {
+        let reader = Reader { cluster, patience: self.patience };
+        let cluster_id = reader.within(cluster_id(&reader.cluster)).await.map_err(problem)?;
+        let (namespace, federation) = (&self.installation.namespace, &self.installation.federation);
+        let claim = check_claim(&self.host, namespace, federation, &reader.cluster);
+        let claim = match reader.within(claim).await {
+            Err(fault) if fault.is(Cause::Timeout) => return Err(problem(fault)),
+            claim => claim,
+        };
+        let limit = resource.spec.limits.as_ref().and_then(|limits| limits.concurrency);
+        let concurrency = limit.unwrap_or(CONCURRENCY).clamp(1, CONCURRENCY) as usize;
+        Ok(Link { reader, cluster_id, claim, concurrency })
+    }
+}
+
+pub(crate) fn problem(fault: impl Into<Fault>) -> Problem {
+    let fault = fault.into();
+    Problem::new(fault.reason, fault.message)
+}

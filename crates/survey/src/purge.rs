@@ -1,0 +1,159 @@
+//! Emptying a member of this federation's copies, before it is unjoined.
+
+use std::time::Duration;
+
+use confed_api::Problem;
+use confed_client::{Cause, Cluster};
+use confed_model::{Action, MemberName, ObjectKey, Operation};
+use confed_planner::{Member, copy::observe};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    Candidate, Error, Leader, Shortlist, Surveyor,
+    examine::copies_query,
+    link::{Link, Registration},
+    records::member_kind,
+    removal::{delete, immunity},
+};
+
+/// Annotation on a MemberCluster that a purge suspended, so that one cut short can be run again.
+const PURGING: &str = "confed.dev/purging";
+
+/// A write that was on its way when the member was suspended can still land after the first round.
+const ROUNDS: usize = 3;
+const POLL: Duration = Duration::from_millis(100);
+
+/// A member that can be emptied.
+pub struct Purge {
+    surveyor: Surveyor,
+    name: MemberName,
+    link: Link,
+    include_protected: bool,
+}
+
+impl Surveyor {
+    /// Reaches the member `name`, `through` the caller's own client or with the stored credentials.
+    /// It is refused if this host may not write there.
+    pub async fn purge(
+        &self,
+        name: &str,
+        through: Option<Cluster>,
+        include_protected: bool,
+    ) -> Result<Purge, Error> {
+        let all = Registration::all(&self.host).await?;
+        let member = all.iter().find(|member| member.row.name == name);
+        let member = member.ok_or_else(|| Error::no_such_member(name))?;
+        let checked = async {
+            let resource = member.resource.as_ref().map_err(Clone::clone)?;
+            let link = match through {
+                Some(cluster) => self.link_through(cluster, resource).await?,
+                None => self.link(member).await?,
+            };
+            if member.row.status.cluster_id.as_ref().is_some_and(|id| *id != link.cluster_id) {
+                return Err(Problem::new(
+                    "WrongCluster",
+                    "the credentials lead to another cluster",
+                ));
+            }
+            member.check_unique(&link.cluster_id, &all, |_| false)?;
+            let mut facts = Member::new(resource);
+            facts.fenced = link.is_fenced();
+            facts.suspended &= !facts.annotations.contains_key(PURGING);
+            facts.write_ban().map_or(Ok(link), Err)
+        };
+        let link = checked.await.map_err(|problem| {
+            let cause = problem.message;
+            Error::Refused(format!(
+                "cannot purge {name}: {cause}; without --purge it is unjoined as it is"
+            ))
+        })?;
+        Ok(Purge { surveyor: self.clone(), name: member.name.clone(), link, include_protected })
+    }
+}
+
+impl Purge {
+    /// Every copy in the member, wanted or not.
+    pub async fn shortlist(&self) -> Result<Shortlist, Error> {
+        let installation = &self.surveyor.installation;
+        let mut shortlist = Shortlist::default();
+        for kind in &installation.allowed_kinds {
+            let each = |object: Value| {
+                let Some(key) = ObjectKey::of(kind, &object) else { return };
+                let copy = observe(&installation.federation, &key, object);
+                let Some(copy) = copy.filter(|copy| !copy.terminating) else { return };
+                let kept = immunity(&key, &copy.owner, self.include_protected);
+                let (member, owner, version) = (self.name.clone(), copy.owner, copy.version);
+                shortlist.candidates.push(Candidate {
+                    member,
+                    key,
+                    owner,
+                    reason: "Purge",
+                    kept,
+                    version,
+                });
+            };
+            let query = copies_query(&installation.federation, kind).metadata_only();
+            match self.link.reader.list(&query, each).await {
+                Err(error) if error.cause() != Cause::KindMissing => {
+                    let name = &self.name;
+                    return Err(Error::Refused(format!("cannot list {kind} in {name}: {error}")));
+                }
+                _ => {}
+            }
+        }
+        Ok(shortlist)
+    }
+
+    /// Suspends the member, so that the operator puts nothing back, and deletes its copies.
+    /// Returns how many those were. After an error the member stays suspended.
+    pub async fn run(&self) -> Result<usize, Error> {
+        self.suspend().await?;
+        let (mut deleted, mut cause) = (0, "something keeps writing copies there".to_owned());
+        for round in 0..=ROUNDS {
+            let shortlist = self.shortlist().await?;
+            let doomed: Vec<_> = shortlist.doomed().collect();
+            if doomed.is_empty() {
+                return Ok(deleted);
+            }
+            if round == ROUNDS {
+                break;
+            }
+            let work = vec![delete(&self.link, doomed)];
+            for (key, outcome) in
+                self.surveyor.in_each("Deleting", work).await.into_iter().flatten()
+            {
+                match outcome {
+                    Ok(()) => deleted += 1,
+                    Err(error) => cause = format!("cannot delete {key}: {error}"),
+                }
+            }
+        }
+        let name = &self.name;
+        Err(Error::Refused(format!(
+            "{name} still has copies: {cause}. It stays a member, suspended; run this again, or set spec.suspend to false to have its copies put back"
+        )))
+    }
+
+    async fn suspend(&self) -> Result<(), Error> {
+        let Surveyor { host, installation, patience, .. } = &self.surveyor;
+        let key = ObjectKey::new(member_kind(), "", self.name.as_str());
+        let failed = |error| Error::host(format!("suspend the member {}", self.name), error);
+        let patch =
+            json!({"metadata": {"annotations": {PURGING: "true"}}, "spec": {"suspend": true}});
+        let patch = Operation::new(key.clone(), Action::Patch(patch.to_string().into()));
+        let mut record = host.execute(&patch).await.map_err(failed)?;
+        if Leader::read(host, &installation.namespace).await?.is_absent() {
+            return Ok(());
+        }
+        // If the operator is too slow to say so, the lists that follow the deletes show what it put back.
+        let deadline = Instant::now() + *patience;
+        while record["status"]["observedGeneration"] != record["metadata"]["generation"]
+            && Instant::now() < deadline
+        {
+            sleep(POLL).await;
+            record = host.get(&key).await.map_err(failed)?.unwrap_or_default();
+        }
+        Ok(())
+    }
+}

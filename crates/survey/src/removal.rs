@@ -1,0 +1,83 @@
+//! Deleting copies that a person has agreed to.
+
+use std::{cell::RefCell, collections::BTreeMap};
+
+use confed_client::{Cause, Error};
+use confed_model::{Action, MemberName, ObjectKey, Operation, Owner, ResourceVersion};
+use confed_planner::is_protected;
+use futures::{StreamExt, stream};
+
+use crate::link::Link;
+
+/// A copy that could be deleted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Candidate {
+    /// The member that has it.
+    pub member: MemberName,
+    /// The copy.
+    pub key: ObjectKey,
+    /// The owner that it names.
+    pub owner: Owner,
+    /// Why it is a candidate, in one word.
+    pub reason: &'static str,
+    /// Why it stays all the same, if it does.
+    pub kept: Option<String>,
+    pub(crate) version: ResourceVersion,
+}
+
+/// The copies that a command would delete.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Shortlist {
+    /// The candidates, by member and key.
+    pub candidates: Vec<Candidate>,
+    /// What to know before agreeing.
+    pub warnings: Vec<String>,
+    /// What could not be read, so that there may be more.
+    pub unknown: Vec<String>,
+}
+
+impl Shortlist {
+    /// The candidates that nothing keeps.
+    pub fn doomed(&self) -> impl Iterator<Item = &Candidate> {
+        self.candidates.iter().filter(|candidate| candidate.kept.is_none())
+    }
+}
+
+/// Why no command deletes this copy, which names `owner`, if so.
+pub(crate) fn immunity(key: &ObjectKey, owner: &Owner, include_protected: bool) -> Option<String> {
+    if owner.name().is_empty() {
+        return Some("it has confed's label but names no owner, so it may not be a copy".into());
+    }
+    (is_protected(key.kind()) && !include_protected).then(|| {
+        format!("deleting a {} takes data with it; add --include-protected", key.kind().name())
+    })
+}
+
+/// Deletes each of `doomed` if it is still as it was seen. One that is gone counts as deleted.
+pub(crate) async fn delete<'a>(
+    link: &Link,
+    doomed: Vec<&'a Candidate>,
+) -> BTreeMap<&'a ObjectKey, Result<(), Error>> {
+    // Once the member has fallen silent, the rest need not each wait out the deadline.
+    let outage = RefCell::new(None);
+    let deletions = stream::iter(doomed).map(async |candidate| {
+        if let Some(error) = outage.borrow().clone() {
+            return (&candidate.key, Err(error));
+        }
+        let delete = Operation::new(candidate.key.clone(), Action::Delete(candidate.version));
+        let outcome = match link.reader.execute(&delete).await {
+            Err(error) if error.cause() == Cause::Conflict => {
+                Err(Error::new(Cause::Conflict, "it has changed since it was listed"))
+            }
+            Err(error) if error.cause() != Cause::NotFound => Err(error),
+            _ => Ok(()),
+        };
+        if let Some(error) = outcome.as_ref().err().filter(|it| it.cause().is_unreachable()) {
+            outage.replace(Some(error.clone()));
+        }
+        (&candidate.key, outcome)
+    });
+    deletions.buffer_unordered(link.concurrency).collect().await
+}

@@ -1,0 +1,59 @@
+//! What each member is due under a rollout.
+
+use std::sync::Arc;
+
+use confed_planner::{Assignment, Due, Plan};
+use futures::{StreamExt, stream};
+
+use crate::{Survey, Surveyor};
+
+const READS_AT_ONCE: usize = 16;
+
+impl Surveyor {
+    /// Gives each plan with a rollout its assignment. Without one, the planner holds its copies.
+    pub(crate) async fn assign_rollouts(&self, survey: &mut Survey) {
+        let staged = survey.snapshot.plans().filter(|plan| plan.policy.spec.rollout.is_some());
+        let reads = staged.map(async |plan| {
+            let assignment = match survey.looks_past_rollout(plan) {
+                true => Ok(final_assignment(plan)),
+                false => self.stored_assignment(plan).await,
+            };
+            (plan.policy.owner.clone(), assignment)
+        });
+        let read: Vec<_> = stream::iter(reads).buffer_unordered(READS_AT_ONCE).collect().await;
+        for (owner, assignment) in read {
+            match assignment {
+                Ok(assignment) => _ = survey.snapshot.assign(&owner, Arc::new(assignment)),
+                Err(why) => _ = survey.unsure.insert(owner, why),
+            }
+        }
+    }
+
+    async fn stored_assignment(&self, plan: &Plan) -> Result<Assignment, String> {
+        match confed_rollout::inspect(&self.host, &self.installation.namespace, plan).await {
+            Ok(Some(inspection)) => Ok(inspection.assignment),
+            Ok(None) => Err("the operator has not started its rollout".into()),
+            Err(error) => Err(format!("cannot read what its rollout has released: {error}")),
+        }
+    }
+}
+
+impl Survey {
+    /// Whether `plan` is taken as it would be once a rollout of the unapplied objects is complete.
+    pub(crate) fn looks_past_rollout(&self, plan: &Plan) -> bool {
+        let rollout = plan.policy.spec.rollout.as_ref();
+        self.scope.unapplied.is_some()
+            && self.covers(&plan.policy.owner)
+            && rollout.is_some_and(|rollout| rollout.pinned_revision.is_empty())
+    }
+}
+
+/// The newest content for every placed member.
+fn final_assignment(plan: &Plan) -> Assignment {
+    let mut due = Due::default();
+    due.immediate = Some(Arc::clone(&plan.immediate));
+    due.staged = plan.staged_is_whole().then(|| Arc::clone(&plan.staged));
+    let mut assignment = Assignment::default();
+    assignment.due = plan.placed_members().map(|name| (name.clone(), due.clone())).collect();
+    assignment
+}

@@ -1,0 +1,158 @@
+//! A Propagation's whole status, from a survey.
+
+use std::collections::BTreeMap;
+
+use confed_api::{
+    Problem, RolloutPhase,
+    conditions::{self, READY, STALLED},
+};
+use confed_model::{MemberName, ObjectKey, Observation, Observed, Owner};
+use confed_planner::{
+    CopyState, MemberReport, Plan, Pruning, Report, Standing, Tally,
+    rollout::{stage_names, stage_of},
+};
+use jiff::Timestamp;
+
+use crate::{PropagationRow, Survey, authorship::last_writer, examine::Finding};
+
+impl Survey {
+    /// How `owner` stands, with every member and every problem. If it is not known what the members
+    /// are due, that is the stored status. `None` if it does not exist.
+    pub fn status(&self, owner: &Owner) -> Option<PropagationRow> {
+        let stored = self.stored.get(owner)?;
+        let plan = self.snapshot.plan(owner).filter(|_| !self.unsure.contains_key(owner));
+        let Some(plan) = plan else { return Some(stored.clone()) };
+        let tallies = self.tallies(plan);
+        let mut report = Report::default();
+        report.problems.extend(self.pruning(owner).hold);
+        for (name, tally) in &tallies {
+            let mut entry = MemberReport::new(name, tally);
+            entry.unreachable = self.members[*name].as_ref().err();
+            let member = self.snapshot.member(name.as_str());
+            if plan.selects_namespaces() && member.is_some_and(|it| it.namespaces.is_none()) {
+                entry.waiting = Some("NamespacesUnknown");
+            }
+            if let Some((rollout, member)) = plan.policy.spec.rollout.as_ref().zip(member) {
+                entry.stage = stage_names(rollout)[stage_of(rollout, member)];
+                let known = stored.status.members.iter().find(|it| it.name == name.as_str());
+                entry.revision = known.map_or("", |known| &known.revision);
+                entry.assigned_revision = known.map_or("", |known| &known.assigned_revision);
+                // Only the operator knows what a member that holds its revision still waits for.
+                let waits = known.filter(|known| known.state == "Progressing");
+                let unreleased = plan.placed(name).is_placed() && plan.due(name)[0].is_none();
+                entry.waiting = (entry.waiting)
+                    .or(waits.map(|known| known.reason.as_str()))
+                    .or(unreleased.then_some("Planning"));
+            }
+            report.members.push(entry);
+        }
+        // Only the operator knows how a rollout's workloads fared.
+        let rollout = stored.status.rollout.as_ref().filter(|_| plan.policy.spec.rollout.is_some());
+        report.rollout = rollout.cloned();
+        let condition = |type_| conditions::find(&stored.status.conditions, type_);
+        report.rollout_unfinished = rollout
+            .filter(|rollout| rollout.phase != RolloutPhase::Complete)
+            .and(condition(READY).filter(|ready| !ready.is_true()))
+            .map(|ready| {
+                (Problem::new(&ready.reason, &ready.message), condition(STALLED).is_some())
+            });
+        let mut status = report.full_status(&self.snapshot, plan, &stored.status, Timestamp::now());
+        let about = |it: &Problem| (it.member.clone(), it.object.clone());
+        for problem in stored.status.problems.iter().filter(|_| rollout.is_some()) {
+            if !status.problems.iter().any(|found| about(found) == about(problem)) {
+                status.problems.push(problem.clone());
+            }
+        }
+        Some(PropagationRow { live: true, status, ..stored.clone() })
+    }
+
+    /// The copies of `plan` in each member that it places or has a copy in.
+    fn tallies(&self, plan: &Plan) -> BTreeMap<&MemberName, Tally> {
+        let owner = &plan.policy.owner;
+        let mut tallies = BTreeMap::new();
+        for (name, outcome) in &self.members {
+            let Some(member) = self.snapshot.member(name.as_str()) else { continue };
+            let mut tally = Tally::default();
+            match outcome {
+                Ok((_, holdings)) => {
+                    for (key, finding) in &holdings.findings {
+                        let own = finding.states.iter().filter(|(listed, _)| listed == owner);
+                        own.for_each(|it| tally.add(key, &self.told(name, key, finding, it)));
+                    }
+                }
+                Err(_) => {
+                    for key in plan.keys_in(member) {
+                        let unknown =
+                            self.snapshot.decide(member, &key, &Observation::Unknown, None);
+                        let own = unknown.states.iter().filter(|(listed, _)| listed == owner);
+                        own.for_each(|(_, state)| tally.add(&key, state));
+                    }
+                }
+            }
+            if plan.placed(name).is_placed() || !tally.is_empty() {
+                tallies.insert(name, tally);
+            }
+        }
+        tallies
+    }
+
+    /// The planner's state of a copy, and for one that waits for a write, why it needs one.
+    pub(crate) fn told(
+        &self,
+        member: &MemberName,
+        key: &ObjectKey,
+        finding: &Finding,
+        (owner, state): &(Owner, CopyState),
+    ) -> CopyState {
+        let waiting = finding.write.as_ref().filter(|_| state.standing == Standing::Pending);
+        let Some((write, _)) = waiting else { return state.clone() };
+        let mut stored = self.stored.get(owner).into_iter().flat_map(|row| &row.status.problems);
+        let contested = stored.find(|problem| {
+            problem.reason == "Contested"
+                && problem.member == member.as_str()
+                && problem.object == key.to_string()
+        });
+        let (standing, reason, message) = match (finding.refusal(), contested, &finding.copy) {
+            (Some(error), ..) => (Standing::Failed, error.cause().reason(), error.to_string()),
+            (_, Some(problem), _) => (Standing::Drifted, "Contested", problem.message.clone()),
+            (.., None) if finding.object.is_none() => {
+                (Standing::Pending, "Missing", "it is yet to be created".into())
+            }
+            (.., Some(copy)) if copy.requested != write.body.digest() => {
+                (Standing::Pending, "Outdated", "it is yet to be updated".into())
+            }
+            (.., Some(copy)) if copy.owner == write.owner => {
+                let writer = finding.object.as_ref().and_then(last_writer);
+                let by = writer.map(|writer| format!(", by {writer}")).unwrap_or_default();
+                (Standing::Drifted, "Changed", format!("it was changed in the member{by}"))
+            }
+            _ => (Standing::Pending, "NotOwned", "it is yet to be taken over".into()),
+        };
+        standing.because(Problem::new(reason, message))
+    }
+
+    /// What the operator would prune for `owner`.
+    pub(crate) fn pruning(&self, owner: &Owner) -> Pruning {
+        if !self.snapshot.plan(owner).is_some_and(|plan| plan.policy.spec.prune) {
+            return Pruning::default();
+        }
+        let copies = self.read().flat_map(|(member, _, holdings)| {
+            holdings.findings.iter().filter_map(|(key, finding)| {
+                let copy = finding.copy.as_ref().filter(|copy| copy.owner == *owner)?;
+                Some((member.name.clone(), key.clone(), copy.clone()))
+            })
+        });
+        let copies: Vec<(_, _, Observed)> = copies.collect();
+        let mut pruning = self.snapshot.pruning(owner, &copies);
+        // The brake counts over the fleet, so where part of that was not seen, the operator's count stands.
+        let partial = self.scope.object.is_some()
+            || !self.scope.members.is_empty()
+            || self.blind_spots().next().is_some();
+        let mut stored = self.stored.get(owner).into_iter().flat_map(|row| &row.status.problems);
+        if let Some(brake) = stored.find(|problem| partial && problem.reason == "PruneBraked") {
+            pruning.braked.append(&mut pruning.delete);
+            pruning.hold = Some(brake.clone());
+        }
+        pruning
+    }
+}

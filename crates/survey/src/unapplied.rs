@@ -1,0 +1,220 @@
+//! Objects from files, as the host would store them.
+
+use std::collections::BTreeMap;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use confed_api::MemberCluster;
+use confed_client::Cause;
+use confed_enroll::Manifest;
+use confed_model::{Action, Kind, ObjectKey, Operation, marks};
+use confed_planner::Policy;
+use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{Error, Surveyor, contents::is_zero, link::Registration};
+
+const CHECKS_AT_ONCE: usize = 16;
+
+/// Objects that are not on the host yet. Each stands in for the stored one as a whole.
+#[derive(Clone, Default)]
+pub struct Unapplied {
+    pub(crate) propagations: Vec<Value>,
+    pub(crate) members: Vec<Value>,
+    pub(crate) sources: BTreeMap<ObjectKey, Value>,
+    warnings: Vec<String>,
+}
+
+/// Leaves out the objects, which may be Secrets.
+impl std::fmt::Debug for Unapplied {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Unapplied").finish_non_exhaustive()
+    }
+}
+
+impl Unapplied {
+    /// What was passed over, or could not be checked.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    pub(crate) fn register_in(&self, registered: &mut Vec<Registration>) {
+        for member in self.members.iter().map(Registration::of) {
+            registered.retain(|stored| stored.name != member.name);
+            registered.push(member);
+        }
+    }
+}
+
+impl Surveyor {
+    /// Checks `manifests` by dry runs on the host, which also fill in their defaults.
+    ///
+    /// An object that names no namespace is in `namespace`. If that was `chosen`, none may name another.
+    pub async fn suppose(
+        &self,
+        manifests: Vec<Manifest>,
+        namespace: &str,
+        chosen: bool,
+    ) -> Result<Unapplied, Error> {
+        let mut unapplied = Unapplied::default();
+        let mut objects: BTreeMap<ObjectKey, Manifest> = BTreeMap::new();
+        for mut manifest in manifests {
+            let text = |field: &str| manifest.object[field].as_str().unwrap_or_default();
+            let kind = Kind::from_api_version(text("apiVersion"), text("kind"));
+            let origin = manifest.origin.to_string();
+            let known = kind.group() == marks::GROUP || kind == Kind::namespace();
+            if !known && !self.installation.allowed_kinds.contains(&kind) {
+                unapplied
+                    .warnings
+                    .push(format!("{origin}: ignored: {kind} is not an allowed kind"));
+                continue;
+            }
+            let key = self.locate(kind, &mut manifest.object, namespace, chosen).await;
+            let key = key.map_err(|cause| Error::Refused(format!("{origin}: {cause}")))?;
+            if let Some(first) = objects.insert(key.clone(), manifest) {
+                unapplied
+                    .warnings
+                    .push(format!("{origin}: {key} replaces that of {}", first.origin));
+            }
+        }
+        let checks = objects.into_iter().map(async |(key, Manifest { object, origin, .. })| {
+            match self.as_stored(&key, object).await {
+                Ok((object, warning)) => {
+                    Ok((object, warning.map(|it| format!("{origin}: {key}: {it}")), key))
+                }
+                Err(cause) => Err(Error::Refused(format!("{origin}: {key}: {cause}"))),
+            }
+        });
+        let checked: Vec<_> = stream::iter(checks).buffered(CHECKS_AT_ONCE).try_collect().await?;
+        for (object, warning, key) in checked {
+            unapplied.warnings.extend(warning);
+            match (key.kind().group(), key.kind().name()) {
+                (marks::GROUP, "MemberCluster") => unapplied.members.push(object),
+                (marks::GROUP, _) => unapplied.propagations.push(object),
+                _ => _ = unapplied.sources.insert(key, object),
+            }
+        }
+        Ok(unapplied)
+    }
+
+    /// The key of `object`, which gets its namespace filled in or taken out.
+    async fn locate(
+        &self,
+        kind: Kind,
+        object: &mut Value,
+        namespace: &str,
+        chosen: bool,
+    ) -> Result<ObjectKey, String> {
+        let resource = self.host.resource(&kind, object["apiVersion"].as_str()).await;
+        let namespaced = resource.map_err(|error| error.to_string())?.namespaced;
+        let metadata = &object["metadata"];
+        let name = metadata["name"].as_str().filter(|name| !name.is_empty());
+        let name = name.ok_or("metadata.name is missing, or is not a string")?;
+        let namespace = match &metadata["namespace"] {
+            _ if !namespaced => "",
+            own if own.is_null() || *own == "" => namespace,
+            Value::String(own) if chosen && own != namespace => {
+                return Err(format!("its namespace is {own}, but -n says {namespace}"));
+            }
+            own => own.as_str().ok_or("metadata.namespace is not a string; put it in quotes")?,
+        };
+        let key = ObjectKey::new(kind, namespace, name);
+        object["metadata"]["namespace"] = key.namespace().into();
+        Ok(key)
+    }
+
+    /// The object as the host would store it, with a warning if the host could not be asked.
+    async fn as_stored(
+        &self,
+        key: &ObjectKey,
+        mut object: Value,
+    ) -> Result<(Value, Option<String>), String> {
+        check_locally(key.kind(), &mut object)?;
+        let stored = self.host.get(key).await.map_err(|error| error.to_string())?;
+        let exists = stored.is_some();
+        let stored = stored.unwrap_or_default();
+        // A file that was saved from a cluster has that cluster's values here.
+        for field in ["uid", "resourceVersion", "creationTimestamp", "managedFields"] {
+            object["metadata"][field] = stored["metadata"][field].clone();
+        }
+        let body = object.to_string().into();
+        let action = if exists { Action::Replace(body) } else { Action::Create(body) };
+        let mut operation = Operation::new(key.clone(), action).dry_run();
+        operation.version =
+            object["apiVersion"].as_str().and_then(|it| it.rsplit('/').next()).map(Into::into);
+        let error = match self.host.execute(&operation).await {
+            Ok(reply) => return check_fields(&object, &reply).map(|()| (reply, None)),
+            Err(error) => error,
+        };
+        let warning = match error.cause() {
+            // The namespace may be in the same files, and a conflict is a write in between.
+            Cause::NamespaceMissing | Cause::Conflict | Cause::AlreadyExists => None,
+            Cause::Forbidden | Cause::Immutable => {
+                Some(format!("the host would not take it from you as it is: {error}"))
+            }
+            _ => return Err(format!("the host refuses it: {error}")),
+        };
+        if !exists {
+            object["metadata"]["creationTimestamp"] = format!("{:.0}", Timestamp::now()).into();
+        }
+        Ok((object, warning))
+    }
+}
+
+/// Does what can be done without the host: checks confed's own kinds, and folds `stringData` in.
+fn check_locally(kind: &Kind, object: &mut Value) -> Result<(), String> {
+    let sections =
+        ["/metadata/labels", "/metadata/annotations", "/data", "/binaryData", "/stringData"];
+    for section in &sections[..if kind.is_config() { sections.len() } else { 2 }] {
+        let field = section[1..].replace('/', ".");
+        let values = match object.pointer(section) {
+            None | Some(Value::Null) => continue,
+            Some(values) => values.as_object().ok_or(format!("{field} is not a map"))?,
+        };
+        if let Some((key, _)) = values.iter().find(|(_, it)| !it.is_string() && !it.is_null()) {
+            return Err(format!("{field}.{key} is not a string; put it in quotes"));
+        }
+    }
+    if kind.is_secret()
+        && let Some(Value::Object(texts)) =
+            object.as_object_mut().and_then(|it| it.remove("stringData"))
+    {
+        for (key, text) in texts {
+            object["data"][key] = BASE64_STANDARD.encode(text.as_str().unwrap_or_default()).into();
+        }
+    }
+    if kind.group() != marks::GROUP {
+        return Ok(());
+    }
+    let spec = match kind.name() {
+        "MemberCluster" => {
+            json!(MemberCluster::deserialize(&*object).map_err(|it| it.to_string())?.spec)
+        }
+        _ => json!(Policy::decode(object)?.spec),
+    };
+    check_fields(object, &json!({"spec": spec}))
+}
+
+/// Refuses a field that was `written` and is not `kept`, as kubectl would: it is misspelt.
+fn check_fields(written: &Value, kept: &Value) -> Result<(), String> {
+    fn lost(written: &Value, kept: &Value) -> Option<String> {
+        match written {
+            _ if is_zero(written) => None,
+            _ if kept.is_null() => Some(String::new()),
+            Value::Object(fields) => (fields.iter())
+                .find_map(|(name, field)| Some(format!(".{name}{}", lost(field, &kept[name])?))),
+            Value::Array(items) => (items.iter().enumerate())
+                .find_map(|(at, item)| Some(format!("[{at}]{}", lost(item, &kept[at])?))),
+            _ => None,
+        }
+    }
+    let mut fields = written.as_object().into_iter().flatten();
+    let unknown = fields.find_map(|(name, field)| match name.as_str() {
+        "apiVersion" | "kind" | "metadata" | "status" => None,
+        _ => Some(format!("{name}{}", lost(field, &kept[name])?)),
+    });
+    unknown.map_or(Ok(()), |path| {
+        Err(format!("unknown field {path}; check its spelling and indentation"))
+    })
+}
