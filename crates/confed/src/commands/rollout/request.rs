@@ -1,0 +1,170 @@
+//! From what a person asks to the annotations that say it.
+
+use anyhow::{anyhow, bail, ensure};
+use confed_api::{RolloutPhase, RolloutStatus};
+use confed_planner::rollout::{
+    Orders,
+    orders::{APPROVE, ORDER, Order, PAUSED, SKIP},
+};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::subject::Subject;
+
+/// The operator writes the status meanwhile, so a few attempts may meet a newer version.
+const ATTEMPTS: usize = 10;
+
+pub(super) enum Request {
+    Promote { stages: Vec<String>, revision: Option<String> },
+    Pause,
+    Resume,
+    Undo(Option<String>),
+    Retry,
+    Skip(Vec<String>),
+}
+
+/// A request as it was written.
+pub(super) struct Sent {
+    annotations: Value,
+    pub(super) summary: String,
+    /// The status that the request is bound to change.
+    ends: Option<RolloutStatus>,
+}
+
+impl Request {
+    pub(super) async fn send(&self, subject: &mut Subject) -> anyhow::Result<Sent> {
+        for _ in 0..ATTEMPTS {
+            let sent = self
+                .compose(subject)
+                .map_err(|why| anyhow!("{}: {why}", subject.owner.describe()))?;
+            if subject.annotate(&sent.annotations).await? {
+                return Ok(sent);
+            }
+        }
+        bail!("{} keeps changing; try again", subject.owner.describe())
+    }
+
+    fn compose(&self, subject: &Subject) -> anyhow::Result<Sent> {
+        let (rollout, orders) = (&subject.rollout, Orders(&subject.annotations));
+        let (revision, phase) = (rollout.assigned_revision.as_str(), rollout.phase);
+        let sent = |annotations, summary, ends: bool| {
+            Ok(Sent { annotations, summary, ends: ends.then(|| rollout.clone()) })
+        };
+        let outcome = rollout.history.iter().find(|past| past.revision == revision);
+        let stopped =
+            outcome.is_some_and(|it| matches!(&*it.outcome, "Failed" | "RolledBack" | "Undone"));
+        let retry = || Order::Retry(revision.into()).given_at(Timestamp::now());
+        match self {
+            Self::Pause => sent(
+                json!({PAUSED: "true"}),
+                "paused: no revision reaches another member".into(),
+                false,
+            ),
+            Self::Resume if stopped && phase == RolloutPhase::Paused => sent(
+                json!({PAUSED: null, ORDER: retry()}),
+                format!("resumed: trying {revision} again"),
+                false,
+            ),
+            Self::Resume => {
+                let summary = if orders.paused() { "resumed" } else { "it was not paused" };
+                sent(
+                    json!({PAUSED: null}),
+                    summary.into(),
+                    orders.paused() && phase == RolloutPhase::Paused,
+                )
+            }
+            _ if revision.is_empty() => {
+                bail!("it has no revision yet; `confed status {}` says why", subject.owner.name())
+            }
+            Self::Retry => {
+                ensure!(stopped, "{revision} has not failed; the rollout is {phase:?}");
+                sent(json!({ORDER: retry()}), format!("trying {revision} again"), false)
+            }
+            Self::Undo(to) => {
+                let to = undo_target(rollout, to.as_deref())?;
+                let order = Order::Undo { revision: revision.into(), to: to.into() };
+                let summary =
+                    format!("returning from {revision} to {to}; the sources stay as they are");
+                sent(json!({ORDER: order.given_at(Timestamp::now())}), summary, false)
+            }
+            Self::Promote { stages, revision: meant } => {
+                if let Some(meant) = meant.as_ref().filter(|meant| *meant != revision) {
+                    bail!("the assigned revision is {revision}, not {meant}");
+                }
+                let awaiting = phase == RolloutPhase::AwaitingApproval;
+                let mut stages: Vec<_> = stages.iter().map(String::as_str).collect();
+                if stages.is_empty() {
+                    ensure!(
+                        awaiting,
+                        "the rollout is {phase:?}, and waits for no approval; --stage gives one ahead of time"
+                    );
+                    stages.push(&rollout.stage);
+                }
+                let known: Vec<_> =
+                    rollout.stages.iter().map(|stage| stage.name.as_str()).collect();
+                if let Some(unknown) = stages.iter().find(|stage| !known.contains(stage)) {
+                    bail!("there is no stage {unknown}; the stages are {}", known.join(", "));
+                }
+                let summary = format!("approved {revision} for stage {}", stages.join(", "));
+                let ends = awaiting && stages.contains(&rollout.stage.as_str());
+                sent(json!({APPROVE: orders.adding(APPROVE, revision, &stages)}), summary, ends)
+            }
+            Self::Skip(members) => {
+                let (listed, counts) = (&subject.status.members, subject.status.member_counts);
+                let all_listed =
+                    counts.is_some_and(|counts| counts.placed as usize == listed.len());
+                for name in members {
+                    let placed = !all_listed || listed.iter().any(|member| member.name == *name);
+                    ensure!(placed && !name.contains(','), "{name} is not one of its members");
+                }
+                let members: Vec<_> = members.iter().map(String::as_str).collect();
+                let summary = format!("{revision} does not wait for {}", members.join(", "));
+                sent(json!({SKIP: orders.adding(SKIP, revision, &members)}), summary, false)
+            }
+        }
+    }
+}
+
+fn undo_target<'a>(rollout: &'a RolloutStatus, asked: Option<&'a str>) -> anyhow::Result<&'a str> {
+    let (assigned, good) = (&rollout.assigned_revision, &rollout.last_known_good_revision);
+    let mut earlier = (rollout.history.iter())
+        .filter(|past| {
+            past.revision != *assigned && (past.outcome == "Completed" || past.revision == *good)
+        })
+        .map(|past| past.revision.as_str());
+    let target = match (asked, rollout.phase) {
+        (Some(asked), _) => {
+            return earlier.find(|revision| *revision == asked).ok_or_else(|| {
+                anyhow!("{asked} is not an earlier revision that passed every stage; see `confed rollout history`")
+            });
+        }
+        (None, RolloutPhase::RollingBack | RolloutPhase::RolledBack) => {
+            bail!("{assigned} is already undone; --to-revision goes further back than {good}")
+        }
+        (None, RolloutPhase::Complete) => earlier.next(),
+        (None, _) if good == assigned => bail!("a change is being taken in; try again in a moment"),
+        (None, _) => earlier.find(|revision| revision == good),
+    };
+    target.ok_or_else(|| {
+        anyhow!("no earlier revision passed every stage, so there is none to return to")
+    })
+}
+
+impl Sent {
+    /// Whether the status shows what the operator made of the request, as far as it ever will.
+    pub(super) fn is_taken_in(&self, subject: &Subject) -> bool {
+        let order = self.annotations[ORDER].as_str();
+        order.is_none_or(|order| subject.rollout.observed_order == order)
+            && self.ends.as_ref() != Some(&subject.rollout)
+    }
+
+    /// Fails if the operator refused the request.
+    pub(super) fn check(&self, subject: &Subject) -> anyhow::Result<()> {
+        let Some(order) = self.annotations[ORDER].as_str() else { return Ok(()) };
+        let mut problems = subject.status.problems.iter();
+        match problems.find(|it| it.reason == "OrderRefused" && it.message.contains(order)) {
+            Some(refusal) => bail!("{}", refusal.message),
+            None => Ok(()),
+        }
+    }
+}

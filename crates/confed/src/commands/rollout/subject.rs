@@ -1,0 +1,130 @@
+//! The Propagation that a `confed rollout` command is about.
+
+use std::time::Duration;
+
+use anyhow::{Context as _, anyhow, bail};
+use confed_api::{Labels, PropagationStatus, RolloutStatus};
+use confed_client::{Cause, Cluster, Error, Query, WatchEvent, WatchMetrics};
+use confed_model::{Action, Operation, Owner, ResourceVersion};
+use futures::StreamExt;
+use serde_json::{Value, json};
+
+use crate::{context::Globals, print};
+
+pub(super) struct Subject {
+    host: Cluster,
+    pub(super) owner: Owner,
+    version: ResourceVersion,
+    /// Its status describes its present spec.
+    pub(super) is_current: bool,
+    pub(super) annotations: Labels,
+    pub(super) status: PropagationStatus,
+    pub(super) rollout: RolloutStatus,
+}
+
+impl Subject {
+    /// Reads the Propagation `name`, or where there is none and `-n` is not given, the ClusterPropagation.
+    pub(super) async fn find(globals: &Globals, name: &str) -> anyhow::Result<Self> {
+        let context = globals.connect().await?;
+        let namespace = Some(context.namespace.as_str());
+        let (kind, name) = name.split_once('/').unwrap_or(("", name));
+        let scopes = match kind.to_ascii_lowercase().trim_end_matches('s') {
+            "" if globals.namespace().is_none() => vec![namespace, None],
+            "" | "propagation" | "prop" => vec![namespace],
+            "clusterpropagation" | "cprop" => vec![None],
+            _ => bail!(
+                "{kind}/{name} is not NAME or clusterpropagation/NAME; give a namespace with -n"
+            ),
+        };
+        let owners: Vec<_> = scopes.into_iter().map(|scope| Owner::new(scope, name)).collect();
+        for owner in &owners {
+            match context.host.get(&owner.key()).await {
+                Ok(Some(object)) => return Self::of(context.host, owner.clone(), &object),
+                Ok(None) => {}
+                // A tenant may not look at ClusterPropagations, and did not mean one.
+                Err(error) if error.cause() == Cause::Forbidden && *owner != owners[0] => {}
+                Err(error) => bail!("cannot read {}: {error}", owner.describe()),
+            }
+        }
+        bail!("there is no {}; check the name and -n", owners[0].describe())
+    }
+
+    fn of(host: Cluster, owner: Owner, object: &Value) -> anyhow::Result<Self> {
+        if !object["spec"]["rollout"].is_object() {
+            bail!(
+                "{} has no spec.rollout, so changes go to every member at once",
+                owner.describe()
+            );
+        }
+        let metadata = &object["metadata"];
+        let status: PropagationStatus =
+            serde_json::from_value(object["status"].clone()).unwrap_or_default();
+        Ok(Self {
+            host,
+            owner,
+            version: ResourceVersion::of(object),
+            is_current: status.observed_generation == metadata["generation"].as_i64(),
+            annotations: serde_json::from_value(metadata["annotations"].clone())
+                .unwrap_or_default(),
+            rollout: status.rollout.clone().unwrap_or_default(),
+            status,
+        })
+    }
+
+    fn update(&mut self, object: &Value) -> anyhow::Result<()> {
+        *self = Self::of(self.host.clone(), self.owner.clone(), object)?;
+        Ok(())
+    }
+
+    /// Merges in `annotations`. If the resource has changed meanwhile, reads it anew and says `false`.
+    pub(super) async fn annotate(&mut self, annotations: &Value) -> anyhow::Result<bool> {
+        let metadata =
+            json!({"annotations": annotations, "resourceVersion": self.version.to_string()});
+        let patch = Action::Patch(json!({"metadata": metadata}).to_string().into());
+        let written = self.host.execute(&Operation::new(self.owner.key(), patch)).await;
+        let conflict = |error: &Error| error.cause() == Cause::Conflict;
+        let done = !written.as_ref().is_err_and(conflict);
+        let object = match done {
+            true => written,
+            false => self.host.execute(&Operation::new(self.owner.key(), Action::Read)).await,
+        };
+        self.update(
+            &object.with_context(|| format!("cannot annotate {}", self.owner.describe()))?,
+        )?;
+        Ok(done)
+    }
+
+    /// Keeps itself up to date until `is_over` says so, which is `true`, or until `limit` has passed.
+    pub(super) async fn follow(
+        &mut self,
+        limit: Option<Duration>,
+        mut is_over: impl FnMut(&Self) -> bool,
+    ) -> anyhow::Result<bool> {
+        let query = Query::object(&self.owner.key());
+        let mut events = self.host.watch_from(query, self.version, WatchMetrics::default());
+        let follow = async {
+            let mut warned = false;
+            while !is_over(self) {
+                match events.next().await {
+                    Some(WatchEvent::Listed(object) | WatchEvent::Applied(object)) => {
+                        self.update(&object)?;
+                    }
+                    Some(WatchEvent::Deleted(_)) | None => {
+                        bail!("{} was deleted", self.owner.describe())
+                    }
+                    Some(WatchEvent::Failed(error))
+                        if matches!(error.cause(), Cause::Forbidden | Cause::Unauthorized) =>
+                    {
+                        return Err(anyhow!("cannot watch {}: {error}", self.owner.describe()));
+                    }
+                    Some(WatchEvent::Failed(error)) if !std::mem::replace(&mut warned, true) => {
+                        print::warning(format_args!("lost the host, and trying again: {error}"));
+                    }
+                    Some(_) => {}
+                }
+            }
+            Ok(true)
+        };
+        tokio::time::timeout(limit.unwrap_or(Duration::MAX), follow).await.unwrap_or(Ok(false))
+    }
+}
