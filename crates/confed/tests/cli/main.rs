@@ -1,3 +1,4 @@
 //! The command line, against real API servers.
 
 mod import;
+mod incidents;
