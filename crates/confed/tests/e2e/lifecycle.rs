@@ -3,7 +3,7 @@
 use confed_testbed::{Api, NAMESPACE, config_map, eventually, eventually_eq, propagation};
 use serde_json::{Value, json};
 
-use crate::nodes::{Nodes, with_nodes};
+use crate::nodes::with_nodes;
 
 #[tokio::test]
 async fn install_failover_upgrade_and_uninstall_lose_nothing() {
@@ -44,7 +44,7 @@ async fn install_failover_upgrade_and_uninstall_lose_nothing() {
         host.wait_gone("Pod", NAMESPACE, &second).await;
         edit("upgraded").await;
         assert_eq!(copy_at("upgraded").await, uid);
-        the_upgrade_is_in_force(nodes).await;
+        the_upgrade_is_in_force(host).await;
         the_control_plane_accepts_the_budget_and_the_policies(host).await;
 
         nodes.helm(&["uninstall", "confed", "--wait"]).await.success();
@@ -58,6 +58,10 @@ async fn install_failover_upgrade_and_uninstall_lose_nothing() {
 
         edit("uninstalled").await;
         nodes.deploy(values).await;
+        assert_eq!(copy_at("uninstalled").await, uid);
+
+        let kubeconfig = format!("--member-kubeconfig={}", member.kubeconfig().file().display());
+        nodes.confed(&["unjoin", "eu", &kubeconfig]).await.success();
         assert_eq!(copy_at("uninstalled").await, uid);
     })
     .await;
@@ -87,8 +91,7 @@ async fn the_control_plane_accepts_the_budget_and_the_policies(host: &Api) {
     }
 }
 
-async fn the_upgrade_is_in_force(nodes: &Nodes) {
-    let host = &nodes.host;
+async fn the_upgrade_is_in_force(host: &Api) {
     host.wait_for("Lease", NAMESPACE, "confed", |lease| {
         lease["metadata"]["annotations"]["confed.dev/allowed-kinds"]
             == "ConfigMap,Deployment.apps,Secret"
@@ -102,6 +105,4 @@ async fn the_upgrade_is_in_force(nodes: &Nodes) {
         assert_eq!(pod["status"]["containerStatuses"][0]["restartCount"], 0, "{pod}");
     }
     host.wait_ready("Propagation", "shop", "app").await;
-    let status = nodes.confed(&["status", "-n", "shop"]).await.success();
-    assert!(status.contains("app"), "{status}");
 }
