@@ -66,6 +66,8 @@ pub struct Site {
     pub access: Access,
     /// It holds all that it is due under the release in force.
     pub holds: bool,
+    /// Why not, if one of its copies has a reason to tell.
+    pub obstacle: Option<Problem>,
 }
 
 /// Whether a member can be worked with.

@@ -3,3 +3,4 @@
 mod image;
 mod lifecycle;
 mod nodes;
+mod rollout;

@@ -24,6 +24,11 @@ impl Clock {
         due <= self.now
     }
 
+    /// Asks for the next step at once, since this one has left something to look at.
+    pub(super) fn step_again(&self) {
+        self.alarm.set(Some(self.now));
+    }
+
     pub(super) fn alarm(&self) -> Option<Timestamp> {
         self.alarm.get()
     }

@@ -1,5 +1,7 @@
 //! Which revision is assigned, and where it is heading.
 
+use std::time::Duration;
+
 use confed_api::{OnFailure, Problem};
 
 use super::{
@@ -12,6 +14,9 @@ use super::{
     step::Turn,
     verdict::{SHORTEST_SOAK, Verdict},
 };
+
+/// How fresh a member's sign of life must be for a missed deadline to count.
+const LATELY: Duration = Duration::from_secs(5);
 
 impl Turn<'_> {
     pub(super) fn take_order(&mut self) {
@@ -93,7 +98,9 @@ impl Turn<'_> {
             return;
         };
         let fate = self.state.fate(&wanted);
-        if !self.world.has(&wanted) || (pinned.is_some() && fate.is_none()) {
+        if !self.world.has(&wanted)
+            || (fate.is_none() && self.facts.newest.as_ref() != Some(&wanted))
+        {
             return;
         }
         if pinned.is_some() && fate == Some(Fate::Completed) {
@@ -189,7 +196,7 @@ impl Turn<'_> {
                 && (proof.is_none() || self.clock.elapsed(since, SHORTEST_SOAK))
             {
                 record.trial = Trial::None;
-                self.clock.elapsed(self.clock.now, std::time::Duration::from_millis(1));
+                self.clock.step_again();
             }
         }
     }
@@ -203,6 +210,13 @@ impl Turn<'_> {
                 (Verdict::Crashing(cause) | Verdict::Overdue(cause), _) => cause.clone(),
                 _ => continue,
             };
+            // A member that has only just gone silent still looks clear, and misses every deadline.
+            let lately = self.clock.now.checked_sub(LATELY).unwrap_or(self.clock.now);
+            if matches!(self.verdict(member), Verdict::Overdue(_))
+                && !self.world.answers(&member.name, lately)
+            {
+                continue;
+            }
             let (due, good) = (self.state.due(&member.name), self.state.last_good.clone());
             if due == self.state.assigned.as_ref() {
                 if self.trial(member) != Trial::None && !self.is_skipped(member) {

@@ -68,7 +68,7 @@ impl Turn<'_> {
         }
         if matches!(member.reach, Reach::Clear(_)) && (is_new || !record.unseen.is_empty()) {
             self.findings.remove(&member.name);
-            self.clock.elapsed(self.clock.now, std::time::Duration::from_millis(1));
+            self.clock.step_again();
             self.enlist_consumers(member, record, &change, last.and_then(|last| last.revision));
         }
         true

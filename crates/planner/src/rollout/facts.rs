@@ -39,6 +39,8 @@ pub struct MemberFacts {
     pub reach: Reach,
     /// It holds everything that was last released to it.
     pub holds: bool,
+    /// Why not, if one of its copies has a reason to tell.
+    pub obstacle: Option<Problem>,
 }
 
 /// How much can be known and done in a member. Only one that is clear can pass or fail.
@@ -111,6 +113,9 @@ pub trait World {
         last: Option<&Delivery>,
         revision: Option<&Revision>,
     ) -> Option<Change>;
+
+    /// Whether `member` has answered a request that was sent at `since` or later. If not, one is sent.
+    fn answers(&mut self, member: &MemberName, since: Timestamp) -> bool;
 
     /// The ConfigMaps and Secrets that `revision` has for `member`.
     fn configuration(&mut self, member: &MemberName, revision: &Revision) -> Vec<ObjectKey>;

@@ -64,7 +64,7 @@ impl<'a> Turn<'a> {
         self.state.conclude(Fate::Completed);
         (self.state.course, self.state.last_good) = (Course::Complete, Some(revision));
         self.state.members.values_mut().for_each(|record| record.trial = Trial::None);
-        self.clock.elapsed(self.clock.now, Duration::from_millis(1));
+        self.clock.step_again();
         None
     }
 
@@ -105,7 +105,7 @@ impl<'a> Turn<'a> {
         }
         self.admit(stage, &open, revision);
 
-        let (mut soaked, mut proof) = (self.clock.now, None::<Timestamp>);
+        let (mut soaked, mut proof) = (Timestamp::MIN, None::<Timestamp>);
         let mut unready = Vec::new();
         let soak = self.facts.soak(stage.position);
         for member in &open {
@@ -141,6 +141,12 @@ impl<'a> Turn<'a> {
             if !stage.next.into_iter().chain([gate]).any(|at| self.is_approved(at, revision)) {
                 return Some(Wait { stage: gate, on: WaitOn::Proof(stage.position) });
             }
+        }
+        // A member that has only just gone silent still looks as healthy as it last did.
+        let silent: Vec<_> =
+            open.iter().filter(|it| !self.world.answers(&it.name, soaked)).collect();
+        if let Some(member) = silent.first() {
+            return wait(WaitOn::Work(format!("waiting for {} to answer", member.name)));
         }
         for member in open {
             self.with_record(member, |_, record| record.trial = Trial::Passed);

@@ -234,7 +234,9 @@ impl Turn<'_> {
                 Some("CheckpointUnreadable")
             }
             _ if assigned.is_some() && assigned == self.state.assigned => {
-                (!self.step.released.contains(&member.name)).then_some("ReadingConsumers")
+                let closed = matches!(member.reach, Reach::Unreachable(_));
+                let why = if closed { "Withheld" } else { "ReadingConsumers" };
+                (!self.step.released.contains(&member.name)).then_some(why)
             }
             _ if self.is_skipped(member) => Some("Skipped"),
             _ => Some("AwaitingStage"),

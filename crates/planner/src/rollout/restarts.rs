@@ -41,8 +41,11 @@ impl Turn<'_> {
             owed.retain(|at| {
                 record.consumers[*at].restart.as_ref().is_some_and(|it| !turn.state.withholds(it))
             });
-            // Those that can tell a bad revision go first.
-            owed.sort_by_key(|at| !record.consumers[*at].vouches());
+            // First those that can tell a bad revision, and of them, those that one may have broken.
+            owed.sort_by_key(|at| {
+                let consumer = &record.consumers[*at];
+                (!consumer.vouches(), consumer.restart.as_ref().is_some_and(|it| it.runs.is_some()))
+            });
             for at in owed.into_iter().take(free) {
                 let consumer = &mut record.consumers[at];
                 let Some(restart) = &mut consumer.restart else { continue };

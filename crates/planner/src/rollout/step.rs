@@ -114,7 +114,7 @@ impl Turn<'_> {
         self.with_record(member, |turn, record| record.put_on_trial(revision, turn.clock.now));
         self.findings.remove(&member.name);
         // A member that needs no write would otherwise give no cause for another step.
-        self.clock.elapsed(self.clock.now, std::time::Duration::from_millis(1));
+        self.clock.step_again();
     }
 
     pub(super) fn is_skipped(&self, member: &MemberFacts) -> bool {

@@ -93,9 +93,14 @@ impl Turn<'_> {
                 Some(time) => since = time,
                 None if holds => *held = Some(since),
                 None if intact && self.is_overdue((*started).max(clear_since)) => {
+                    let why = member
+                        .obstacle
+                        .as_ref()
+                        .map(|it| format!(": {}: {}", it.object, it.message));
                     let message = format!(
-                        "it did not take all of its copies within {}",
-                        self.facts.spec.progress_deadline
+                        "it did not take all of its copies within {}{}",
+                        self.facts.spec.progress_deadline,
+                        why.unwrap_or_default()
                     );
                     let problem = Problem::new("DeadlineExceeded", message);
                     finding.verdict = Verdict::Overdue(problem.in_member(&member.name));
@@ -237,7 +242,7 @@ impl Turn<'_> {
                 consumer.since = self.clock.now;
             }
             consumer.up = None;
-            self.clock.elapsed(self.clock.now, Duration::from_secs(1));
+            self.clock.step_again();
         } else if health.rolled && health.crash_loop.is_none() {
             let (since, template) = (self.clock.now, health.template.clone());
             consumer.up =

@@ -183,8 +183,10 @@ impl Engine {
             if matches!(access, Access::Connecting) {
                 self.rollouts.outdated.insert(owner.clone());
             }
-            let holds = holds(tally(state, owner));
-            sites.push(Site { member, life: state.id.life, access, holds });
+            let tally = tally(state, owner);
+            let obstacle = tally.problems().find(|(standing, ..)| *standing < Standing::Synced);
+            let obstacle = obstacle.map(|(_, key, problem)| problem.clone().about(key));
+            sites.push(Site { member, life: state.id.life, access, holds: holds(tally), obstacle });
         }
         sites.sort_unstable_by(|a, b| a.member.name.cmp(&b.member.name));
         sites

@@ -18,6 +18,7 @@ use super::{
     Context,
     changes::{Holdings, Manifests},
     library::Library,
+    pulse::Pulse,
     stamping::Stamping,
 };
 use crate::{
@@ -48,6 +49,7 @@ pub(super) struct Seat {
     /// The first release that had this `due`.
     epoch: u64,
     pub(super) holdings: Holdings,
+    pub(super) pulse: Pulse,
     pub(super) stampings: HashMap<ObjectKey, Stamping>,
 }
 
@@ -75,6 +77,7 @@ impl Fleet {
                 Access::Open(_) => seat.sight(now),
             };
             seat.review_stampings(now);
+            seat.review_pulse(now);
             let holds = site.holds
                 && seat.link.is_some()
                 && seat.due.immediate.is_some()
@@ -82,7 +85,13 @@ impl Fleet {
                 && seat.revision.as_ref()
                     == state.due(&name).filter(|it| library.get(it).is_some());
             let stage = stage_of(spec.rollout.as_ref()?, &site.member);
-            Some(MemberFacts { name, stage, reach: seat.reach.clone(), holds })
+            Some(MemberFacts {
+                name,
+                stage,
+                reach: seat.reach.clone(),
+                holds,
+                obstacle: site.obstacle.clone(),
+            })
         });
         facts.collect()
     }
@@ -148,6 +157,7 @@ impl Seat {
             revision: None,
             epoch: 0,
             holdings: Holdings::default(),
+            pulse: Pulse::default(),
             stampings: HashMap::new(),
         }
     }

@@ -52,16 +52,19 @@ impl Library {
         self.contents.get(revision)
     }
 
-    /// Has the `needed` revisions at hand, and with `offer`, the staged sources checkpointed too.
+    /// Has the `needed` revisions at hand, and the staged sources checkpointed once `settled`.
     pub(super) async fn stock(
         &mut self,
         context: &Context,
         stored: &Stored,
         sources: &Sources,
         needed: &BTreeSet<Revision>,
-        offer: bool,
+        settled: bool,
     ) -> Result<Stock, StorageError> {
         let newest = sources.whole.then(|| self.name(&sources.staged, &stored.salt));
+        let pin = sources.policy.spec.rollout.as_ref().map_or("", |spec| &spec.pinned_revision);
+        let offer =
+            settled && (pin.is_empty() || newest.as_ref().is_some_and(|it| it.as_str() == pin));
         let mut wanted = needed.clone();
         wanted.extend(newest.clone().filter(|_| offer));
         self.contents.retain(|revision, _| needed.contains(revision));

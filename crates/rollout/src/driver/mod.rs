@@ -5,6 +5,7 @@ mod edits;
 mod fleet;
 mod library;
 mod publishing;
+mod pulse;
 mod stamping;
 mod view;
 
@@ -132,8 +133,11 @@ impl Task {
         let settling = self.edits.settling(sources, Instant::now());
         let stored = self.load().await?;
         let needed = stored.state.needed(spec, orders);
-        let offer = settling.is_none() && spec.pinned_revision.is_empty();
-        let stock = self.library.stock(&self.context, &stored, sources, &needed, offer).await?;
+
+        let stock = self
+            .library
+            .stock(&self.context, &stored, sources, &needed, settling.is_none())
+            .await?;
 
         let (restarts, now) = (restarts(situation), now());
         self.context.bell.set_attentive(true);

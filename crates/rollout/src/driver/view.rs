@@ -44,6 +44,11 @@ impl World for View<'_> {
         seat.change(parcel, revision, last, &self.context.bell)
     }
 
+    fn answers(&mut self, member: &MemberName, since: Timestamp) -> bool {
+        let seat = self.fleet.seats.get_mut(member);
+        seat.is_some_and(|seat| seat.answers(since, self.now, &self.context.bell))
+    }
+
     fn configuration(&mut self, member: &MemberName, revision: &Revision) -> Vec<ObjectKey> {
         let (Some(seat), Some(content)) =
             (self.fleet.seats.get(member), self.library.get(revision))

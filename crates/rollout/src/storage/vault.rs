@@ -101,15 +101,21 @@ impl Vault {
                 reply => reply?,
             };
         }
-        let mut first = self.secret(&address, address.name, parts.remove(0));
-        let action = match version {
+        let first = self.secret(&address, address.name, parts.remove(0));
+        let create = || self.send(address.name, Action::Create(first.to_string().into()));
+        let reply = match version {
             Some(version) => {
+                let mut first = first.clone();
                 first["metadata"]["resourceVersion"] = version.to_string().into();
-                Action::Replace(first.to_string().into())
+                match self.send(address.name, Action::Replace(first.to_string().into())).await {
+                    // Someone deleted it, and what is in memory is better than starting again.
+                    Err(error) if error.cause() == Cause::NotFound => create().await,
+                    reply => reply,
+                }
             }
-            None => Action::Create(first.to_string().into()),
+            None => create().await,
         };
-        let version = ResourceVersion::of(&self.send(address.name, action).await?);
+        let version = ResourceVersion::of(&reply?);
         Ok(Receipt { version, further_names })
     }
 

@@ -1,1 +1,7 @@
-//! Tests.
+//! The state machine against a simulated fleet.
+
+mod fleet;
+mod operator;
+mod properties;
+mod scenarios;
+mod workloads;

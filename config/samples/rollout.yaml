@@ -1,0 +1,34 @@
+# A change to the ConfigMap goes to the canary first, and on only if the workloads that use it stay
+# healthy there. The members must have joined with --restart-workloads. See docs/rollouts.md.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: app
+  namespace: shop
+data:
+  greeting: hello
+---
+apiVersion: confed.dev/v1alpha1
+kind: Propagation
+metadata:
+  name: shop
+  namespace: shop
+spec:
+  sources:
+    - {kind: ConfigMap, name: app}
+    # Secrets skip the stages and are never rolled back, unless they say `rollout: Staged`.
+    - {kind: Secret, selector: {matchLabels: {shared: "true"}}}
+  placement:
+    selector: {}
+  rollout:
+    restartWorkloads: true
+    stages:
+      - name: canary
+        placement: {selector: {matchLabels: {stage: canary}}}
+        soak: 2m
+      - name: eu
+        placement: {selector: {matchLabels: {region: eu}}}
+        approval: Manual
+        maxConcurrent: 2
+        soak: 1m
+      # Every other member follows, in the stage `rest`.

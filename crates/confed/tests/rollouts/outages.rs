@@ -1,0 +1,112 @@
+//! Members that cannot be reached, or that withhold rights.
+
+use std::time::Duration;
+
+use confed_testbed::Fault;
+use serde_json::json;
+
+use crate::{shop::*, workloads::text};
+
+#[tokio::test]
+async fn an_unreachable_member_neither_passes_nor_fails_and_can_be_skipped() {
+    let shop = Shop::private(3).await;
+    let eu = json!({"name": "eu", "placement": {"members": ["eu-1", "eu-2"]}});
+    shop.start(json!({"stages": [eu]})).await;
+    shop.fleet.members[1].proxy().cut().await;
+    shop.edit("v2").await;
+    shop.says("`confed rollout skip`").await;
+    shop.hold(&["v2", "v1", "v1"]).await;
+    shop.status(|it| it["rollout"]["stages"][0]["updated"] == 1).await;
+    shop.patch(json!({"rollout": {"progressDeadline": "1s"}})).await;
+    shop.rotate("t1").await;
+    shop.token_arrives(2, "t1").await;
+    shop.keep_holding(&["v2", "v1", "v1"]).await;
+    shop.patch(json!({"rollout": {"progressDeadline": "10m"}})).await;
+
+    assert!(
+        shop.command("skip --member nowhere").await.failure().contains("not one of its members")
+    );
+    shop.command("skip --member eu-2 --watch").await.success();
+    assert_eq!(shop.values().await, ["v2", "v1", "v2"]);
+    assert!(!shop.is_ready().await);
+    shop.fleet.members[1].proxy().heal();
+    shop.completes_with("v2").await;
+}
+
+#[tokio::test]
+async fn a_member_that_was_down_during_a_rollback_is_never_given_the_bad_revision() {
+    let shop = Shop::private(2).await.with_consumers().await;
+    shop.start(json!({"restartWorkloads": true})).await;
+    let (second, marks) = (shop.fleet.members[1].proxy(), shop.marks());
+    second.inject(Fault::Status(503), |it| it.is_write() && it.is_for("configmaps"));
+    shop.workloads[0].halt(true);
+    shop.edit("crash").await;
+    shop.hold(&["crash", "v1"]).await;
+    second.cut().await;
+    shop.status(|it| it["memberCounts"]["unreachable"] == 1).await;
+    shop.workloads[0].halt(false);
+    shop.restarted_with(0, &["crash", "v1"]).await;
+    shop.phase("RollingBack", "rest").await;
+
+    second.heal();
+    shop.phase("RolledBack", "rest").await;
+    assert_eq!(shop.writes(1, &marks).await, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_gate_without_the_rights_says_so_and_does_not_pass() {
+    let shop = Shop::private(2).await.with_consumers().await;
+    shop.rotate("t1").await;
+    shop.start(with_canary(json!({}))).await;
+    let canary = shop.fleet.members[0].proxy();
+    canary.inject(Fault::Status(403), |it| it.is_for("pods"));
+    shop.patch(json!({"rollout": {"restartWorkloads": true, "allowNoConsumers": true}})).await;
+    let problem = shop.problem("MissingRights").await;
+    assert!(
+        text(&problem["message"]).contains("confed join eu-1 --restart-workloads"),
+        "{problem}"
+    );
+    shop.edit("v2").await;
+    shop.rotate("t2").await;
+    shop.token_arrives(0, "t2").await;
+    shop.keep_holding(&["v1", "v1"]).await;
+
+    canary.heal();
+    canary.inject(Fault::Status(403), |it| it.is_write() && it.is_for("deployments"));
+    shop.hold(&["v2", "v1"]).await;
+    shop.problem("RestartRefused").await;
+    shop.patch(json!({"rollout": {"progressDeadline": "1s"}})).await;
+    shop.keep_holding(&["v2", "v1"]).await;
+    shop.patch(json!({"rollout": {"progressDeadline": "10m"}})).await;
+    shop.says("cannot be restarted").await;
+
+    canary.heal();
+    shop.completes_with("v2").await;
+    assert_eq!(shop.workloads[0].restarts("web"), ["v2+t2"]);
+}
+
+#[tokio::test]
+async fn the_rights_that_join_grants_are_enough() {
+    let fleet = options().members(1).unregistered().private().await;
+    let file = fleet.members[0].kubeconfig().file();
+    let join =
+        ["join", "eu-1", "--member-kubeconfig", file.to_str().unwrap(), "--restart-workloads"];
+    fleet.confed(&join).await.success();
+    let shop = Shop::within(fleet).await.with_consumers().await;
+    shop.start(json!({"restartWorkloads": true})).await;
+    shop.edit("crash").await;
+    shop.phase("RolledBack", "rest").await;
+    assert_eq!(shop.fleet.members[0].list("Event", &shop.namespace).await.len(), 2);
+}
+
+#[tokio::test]
+async fn a_member_that_hangs_past_the_deadline_before_that_is_noticed_causes_no_rollback() {
+    let shop = Shop::private(1).await;
+    shop.start(json!({"progressDeadline": "2s"})).await;
+    let member = shop.fleet.members[0].proxy();
+    member.inject(Fault::Delay(Duration::from_secs(600)), |it| !it.is_watch());
+    shop.edit("v2").await;
+    shop.status(|it| it["memberCounts"]["unreachable"] == 1).await;
+    shop.keep_holding(&["v1"]).await;
+    assert_eq!(shop.object().await["status"]["rollout"]["phase"], "Progressing");
+}

@@ -1,0 +1,179 @@
+//! What the driver and the reconciler do around the state machine, one second at a time.
+
+use std::collections::HashMap;
+
+use confed_api::{Labels, Problem, Rollout, RolloutPhase};
+use confed_model::MemberName;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::fleet::{Data, Fleet, Site};
+use crate::rollout::{
+    Facts, MemberFacts, Orders, Progress, Reach, Revision, State, orders::APPROVE, step,
+};
+
+/// Where in a step the process dies.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Crash {
+    BeforeStoring,
+    AfterStoring,
+}
+
+type Told = (Vec<(Reach, bool)>, Labels, Revision, u32);
+
+pub(super) struct Operator {
+    pub(super) fleet: Fleet,
+    pub(super) spec: Rollout,
+    pub(super) annotations: Labels,
+    pub(super) newest: Revision,
+    pub(super) state: State,
+    pub(super) progress: Progress,
+    /// The reasons of the events so far.
+    pub(super) events: Vec<String>,
+    pub(super) wake: Option<Timestamp>,
+    due: HashMap<MemberName, Data>,
+    clear_since: HashMap<MemberName, Timestamp>,
+    /// All that the last step was told, time aside.
+    told: Option<Told>,
+}
+
+impl Operator {
+    /// A fleet that has `good-0` everywhere. `sites` are each member's stage and number of workloads.
+    pub(super) fn new(mut spec: Value, sites: &[(usize, usize)]) -> Self {
+        spec["restartWorkloads"] = true.into();
+        for (position, stage) in
+            spec.get_mut("stages").and_then(Value::as_array_mut).into_iter().flatten().enumerate()
+        {
+            (stage["name"], stage["placement"]) = (format!("s{position}").into(), json!({}));
+        }
+        let sites =
+            sites.iter().enumerate().map(|(at, (stage, apps))| Site::new(at, *stage, *apps));
+        let mut operator = Self {
+            fleet: Fleet { sites: sites.collect(), secret: 0, second: 0 },
+            spec: serde_json::from_value(spec).unwrap(),
+            annotations: Labels::new(),
+            newest: "good-0".into(),
+            state: State::default(),
+            progress: Progress::default(),
+            events: Vec::new(),
+            wake: None,
+            due: HashMap::new(),
+            clear_since: HashMap::new(),
+            told: None,
+        };
+        operator.run_approving(300);
+        assert_eq!(operator.phase(), RolloutPhase::Complete);
+        operator
+    }
+
+    pub(super) fn phase(&self) -> RolloutPhase {
+        self.progress.status.phase
+    }
+
+    pub(super) fn approve(&mut self) {
+        let status = &self.progress.status;
+        let list =
+            Orders(&self.annotations).adding(APPROVE, &status.assigned_revision, &[&status.stage]);
+        self.annotations.insert(APPROVE.into(), list);
+    }
+
+    /// Approves only where the spec asks for it, so that nothing unproven gets through.
+    pub(super) fn approve_entry(&mut self) {
+        if self.progress.status.message.contains("needs an approval") {
+            self.approve();
+        }
+    }
+
+    pub(super) fn run(&mut self, seconds: usize) {
+        (0..seconds).for_each(|_| self.tick(None, |_| true));
+    }
+
+    pub(super) fn run_approving(&mut self, seconds: usize) {
+        for _ in 0..seconds {
+            self.approve_entry();
+            self.run(1);
+        }
+    }
+
+    /// The revisions that the members hold.
+    pub(super) fn held(&self) -> Vec<&str> {
+        self.fleet
+            .sites
+            .iter()
+            .map(|site| site.holds.0.as_ref().map_or("", Revision::as_str))
+            .collect()
+    }
+
+    /// One second. A member takes what it is due if it is up and `writes` says so.
+    pub(super) fn tick(&mut self, crash: Option<Crash>, mut writes: impl FnMut(&Site) -> bool) {
+        self.fleet.second += 1;
+        for site in
+            self.fleet.sites.iter_mut().filter(|site| site.up && !site.silent && writes(site))
+        {
+            if let Some((revision, secret)) = self.due.get(&site.name).cloned() {
+                site.holds = (revision.or(site.holds.0.take()), secret);
+            }
+        }
+        let (members, now) = (self.look(), self.fleet.now());
+        // As in the driver, nothing steps without a cause, so a missing timer shows as a hang.
+        let seen = members.iter().map(|member| (member.reach.clone(), member.holds)).collect();
+        let told = Some((seen, self.annotations.clone(), self.newest.clone(), self.fleet.secret));
+        let woken = self.wake.is_some_and(|wake| wake <= now) || self.fleet.has_news();
+        if std::mem::replace(&mut self.told, told) == self.told && !woken && crash.is_none() {
+            return;
+        }
+        let (spec, orders, newest) =
+            (&self.spec, Orders(&self.annotations), Some(self.newest.clone()));
+        let facts = Facts { spec, restarts: true, orders, newest, settling: false, members, now };
+        let mut state = self.state.clone();
+        let step = step(&mut state, &facts, &mut self.fleet);
+        self.wake = if state == self.state { step.wake } else { Some(now) };
+        if crash != Some(Crash::BeforeStoring) {
+            self.state = state;
+        }
+        if crash.is_some() {
+            self.state = serde_json::from_value(json!(self.state)).unwrap();
+            (self.due, self.clear_since, self.told) = Default::default();
+            return;
+        }
+        for site in &mut self.fleet.sites {
+            let revision = self.state.due(&site.name).cloned();
+            if step.released.contains(&site.name) {
+                self.due.insert(site.name.clone(), (revision, self.fleet.secret));
+            } else if let Some((due, _)) = self.due.get_mut(&site.name) {
+                due.take_if(|due| Some(&*due) != revision.as_ref());
+            }
+            for order in step.restarts.iter().filter(|order| order.member == site.name) {
+                assert_eq!(
+                    Some(&site.holds),
+                    self.due.get(&site.name),
+                    "restarted before the write"
+                );
+                let app = &mut site.apps[order.workload.name().parse::<usize>().unwrap()];
+                assert_ne!(app.stamp.as_ref(), Some(&order.stamp), "stamped twice");
+                (app.stamp, app.runs) = (Some(order.stamp.clone()), site.holds.clone());
+                (app.started, app.restarts) = (self.fleet.second, app.restarts + 1);
+            }
+        }
+        self.events.extend(step.notices.into_iter().map(|notice| notice.reason));
+        self.progress = step.progress;
+    }
+
+    fn look(&mut self) -> Vec<MemberFacts> {
+        let now = self.fleet.now();
+        let members = self.fleet.sites.iter().map(|site| {
+            let name = site.name.clone();
+            let reach = if site.up {
+                Reach::Clear(*self.clear_since.entry(name.clone()).or_insert(now))
+            } else {
+                self.clear_since.remove(&name);
+                Reach::Unreachable(Problem::new("Down", "it is down"))
+            };
+            let holds = site.up
+                && self.due.get(&name) == Some(&site.holds)
+                && site.holds.0.as_ref() == self.state.due(&name);
+            MemberFacts { name, stage: site.stage, reach, holds, obstacle: None }
+        });
+        members.collect()
+    }
+}

@@ -1,0 +1,176 @@
+//! Random edits, failures, outages, orders and crashes. A failure prints the seed that repeats it.
+
+use std::collections::BTreeSet;
+
+use confed_api::RolloutPhase;
+use fastrand::Rng;
+use serde_json::json;
+
+use super::{
+    fleet::flaw,
+    operator::{Crash, Operator},
+};
+use crate::rollout::{
+    Revision,
+    orders::{ORDER, Order, PAUSED},
+    state::Fate,
+};
+
+const SEEDS: u64 = 60;
+const SECONDS: usize = 500;
+
+fn random_fleet(rng: &mut Rng) -> Operator {
+    let stages: Vec<_> = (0..rng.usize(1..=3))
+        .map(|_| {
+            json!({
+                "soak": format!("{}s", rng.u32(0..8)),
+                "maxConcurrent": rng.bool().then_some(1),
+                "approval": if rng.u8(..4) == 0 { "Manual" } else { "Automatic" },
+            })
+        })
+        .collect();
+    let mut sites = Vec::new();
+    for stage in 0..=stages.len() {
+        sites.extend((0..rng.usize(1..=2)).map(|_| (stage, rng.usize(1..=3))));
+    }
+    let spec = json!({
+        "stages": stages,
+        "progressDeadline": "40s",
+        "maxConcurrentRestarts": rng.u32(1..=2),
+        "historyLimit": rng.u32(1..=4),
+        "onFailure": if rng.u8(..4) == 0 { "Pause" } else { "Rollback" },
+        "allowNoConsumers": rng.bool(),
+    });
+    Operator::new(spec, &sites)
+}
+
+fn disturb(operator: &mut Operator, rng: &mut Rng) {
+    let (second, sites) = (operator.fleet.second, operator.fleet.sites.len());
+    let (assigned, good) =
+        (operator.state.assigned().cloned(), operator.state.last_good().cloned());
+    let (assigned, good, now) = (assigned.unwrap(), good.unwrap(), operator.fleet.now());
+    let stage = rng.usize(..=operator.spec.stages.len());
+    let mut order = |order: Order| operator.annotations.insert(ORDER.into(), order.given_at(now));
+    match rng.u32(..400) {
+        0..3 => operator.newest = format!("good-{second}").as_str().into(),
+        3..6 => operator.newest = format!("crash-{stage}-{second}").as_str().into(),
+        6..8 => operator.newest = format!("hang-{stage}-{second}").as_str().into(),
+        8 => operator.newest = good,
+        9..12 => operator.fleet.secret += 1,
+        12..17 => operator.fleet.sites[rng.usize(..sites)].up = false,
+        17..60 => operator.fleet.sites[rng.usize(..sites)].up = true,
+        60 => _ = order(Order::Undo { revision: assigned, to: good }),
+        61..63 => _ = order(Order::Retry(assigned)),
+        63 => _ = operator.annotations.insert(PAUSED.into(), "true".into()),
+        64..74 => _ = operator.annotations.remove(PAUSED),
+        74..150 => operator.approve_entry(),
+        _ => {}
+    }
+}
+
+fn check(operator: &Operator) {
+    let state = &operator.state;
+    assert_eq!(state.last_good().and_then(flaw), None, "a bad revision passed every stage");
+    for past in state.history.iter().filter(|past| flaw(&past.revision).is_none()) {
+        assert!(!matches!(past.outcome, Fate::Failed | Fate::RolledBack), "{past:?} was blamed");
+    }
+    let kept: BTreeSet<_> = state.kept().collect();
+    for site in &operator.fleet.sites {
+        if let Some((_, stage)) = site.holds.0.as_ref().and_then(flaw) {
+            assert!(site.stage <= stage, "{} got past the stage that fails: {site:?}", site.name);
+        }
+        assert!(state.due(&site.name).is_some_and(|due| kept.contains(due)));
+        let starting = site.apps.iter().filter(|app| app.started + 1 >= operator.fleet.second);
+        assert!(starting.count() <= operator.spec.max_concurrent_restarts as usize, "{site:?}");
+        if operator.phase() == RolloutPhase::RolledBack
+            && state.due(&site.name) == state.last_good()
+        {
+            let running = site.apps.iter().filter_map(|app| flaw(app.runs.0.as_ref()?));
+            assert_eq!(running.count(), 0, "rolled back, and still running it: {site:?}");
+        }
+    }
+}
+
+/// Once all is calm, good content reaches every pod, and then nothing more happens.
+fn check_convergence(operator: &mut Operator) {
+    operator.fleet.sites.iter_mut().for_each(|site| site.up = true);
+    operator.annotations.remove(PAUSED);
+    operator.newest = "good-last".into();
+    operator.run_approving(400);
+    assert_eq!(operator.phase(), RolloutPhase::Complete, "{:#?}", operator.progress.status);
+    let newest = (Some(Revision::from("good-last")), operator.fleet.secret);
+    for site in &operator.fleet.sites {
+        assert!(site.holds == newest && site.apps.iter().all(|app| app.runs == newest), "{site:?}");
+    }
+    assert!(operator.state.kept().count() <= operator.spec.history_limit as usize);
+    assert!(operator.wake.is_none() && !operator.state.follows_workloads());
+
+    let before = (operator.state.clone(), operator.fleet.sites.clone(), operator.events.len());
+    operator.tick(Some(Crash::AfterStoring), |_| true);
+    operator.run(60);
+    assert_eq!(
+        before,
+        (operator.state.clone(), operator.fleet.sites.clone(), operator.events.len())
+    );
+}
+
+fn random_crash(rng: &mut Rng, one_in: u32) -> Option<Crash> {
+    [Crash::BeforeStoring, Crash::AfterStoring].get(rng.u32(..2 * one_in) as usize).copied()
+}
+
+#[test]
+fn no_member_past_a_failing_stage_ever_holds_the_bad_revision_and_good_ones_get_through() {
+    let mut seen = BTreeSet::new();
+    for seed in 0..SEEDS {
+        println!("seed {seed}");
+        let mut rng = Rng::with_seed(seed);
+        let mut operator = random_fleet(&mut rng);
+        for _ in 0..SECONDS {
+            disturb(&mut operator, &mut rng);
+            let crash = random_crash(&mut rng, 60);
+            operator.tick(crash, |_| rng.u8(..3) > 0);
+            if crash.is_none() {
+                check(&operator);
+            }
+        }
+        check_convergence(&mut operator);
+        seen.extend(operator.events);
+    }
+    for reason in
+        ["RolloutFailed", "RolledBack", "RolloutPaused", "RolloutUndone", "AwaitingApproval"]
+    {
+        assert!(seen.contains(reason), "no run had {reason}");
+    }
+}
+
+#[test]
+fn crashes_and_outages_skip_no_stage_and_cause_no_second_restart() {
+    for seed in 0..SEEDS {
+        println!("seed {seed}");
+        let mut rng = Rng::with_seed(seed);
+        let mut operator = random_fleet(&mut rng);
+        operator.newest = "good-1".into();
+        let is_new = |data: &(Option<Revision>, u32)| data.0 == Some("good-1".into());
+        while operator.state.last_good() != Some(&operator.newest) {
+            let site = rng.usize(..operator.fleet.sites.len());
+            operator.fleet.sites[site].up = rng.u8(..20) > 0;
+            operator.approve_entry();
+            operator.tick(random_crash(&mut rng, 20), |_| rng.bool());
+
+            let (sites, second) = (&operator.fleet.sites, operator.fleet.second);
+            let done = |site: &&super::fleet::Site| {
+                site.apps.iter().all(|app| is_new(&app.runs) && site.is_rolled(app, second))
+            };
+            for site in sites.iter().filter(|site| is_new(&site.holds)) {
+                assert!(sites.iter().filter(|it| it.stage < site.stage).all(|it| done(&it)));
+                let changing = sites.iter().filter(|it| is_new(&it.holds) && !done(it)).count();
+                let limit = operator.spec.stages.get(site.stage).and_then(|it| it.max_concurrent);
+                assert!(done(&site) || changing <= limit.unwrap_or(u32::MAX) as usize);
+            }
+            assert!(second < 5000, "it hangs: {:#?}", operator.progress.status);
+        }
+        assert!(
+            operator.fleet.sites.iter().flat_map(|site| &site.apps).all(|app| app.restarts == 1)
+        );
+    }
+}
