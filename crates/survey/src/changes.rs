@@ -76,6 +76,11 @@ impl Survey {
             }
         }
         self.add_deletions(&mut found);
+        if self.affected.as_ref().is_some_and(BTreeSet::is_empty) {
+            found.notes.push(
+                "no Propagation takes these objects; check their namespace and labels".into(),
+            );
+        }
         self.plans().for_each(|plan| self.add_remarks(plan, &mut found));
         let unsure = self.unsure.iter().filter(|(owner, _)| self.covers(owner));
         found.unknown.extend(unsure.map(|(owner, why)| format!("{}: {why}", owner.describe())));
@@ -248,7 +253,9 @@ fn verb(finding: &Finding, owner: &Owner, state: &CopyState) -> Option<Verb> {
         (Some((write, reply)), _) if write.owner == *owner => Some(match write.operation.action {
             Action::Create(_) | Action::ApplyNew(_) => Verb::Create,
             Action::Patch(_) => Verb::Adopt,
-            _ if reply.as_ref().is_err_and(|error| error.cause() == Cause::Immutable) => {
+            _ if write.replacement().is_some()
+                && reply.as_ref().is_err_and(|error| error.cause() == Cause::Immutable) =>
+            {
                 Verb::Replace
             }
             _ => Verb::Update,

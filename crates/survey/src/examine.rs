@@ -154,7 +154,7 @@ impl Examiner<'_> {
     ) -> Result<(), Error> {
         let (reader, survey) = (&self.link.reader, self.survey);
         let mut query = copies_query(self.federation(), kind);
-        if let Some(namespace) = survey.scope.only_namespace() {
+        if let Some(namespace) = survey.only_namespace() {
             if !reader.within(reader.cluster.resource(kind, None)).await?.namespaced {
                 return Ok(());
             }

@@ -105,7 +105,7 @@ impl Surveyor {
                             restorers.extend(survey.restorers(member, finding));
                             ("Source", None)
                         }
-                        (None, Some(reason)) => (*reason, None),
+                        (None, Some(verdict)) => verdict.clone(),
                         (None, None) if is_orphan && survey.covers(&copy.owner) => {
                             let suitor = survey.snapshot.suitor(member, key);
                             ("Orphaned", suitor.map(|it| format!("{} may want it", it.describe())))
@@ -141,13 +141,14 @@ impl Surveyor {
 }
 
 impl Survey {
-    /// The copies of living Propagations that the planner lets go, and that the operator does not delete.
+    /// The unwanted copies that the operator does not delete by itself: why each is listed, and
+    /// why the planner does not let it go, if so.
     fn released(
         &self,
         options: &PruneOptions,
         living: &HashSet<String>,
         shortlist: &mut Shortlist,
-    ) -> HashMap<(MemberName, ObjectKey), &'static str> {
+    ) -> HashMap<(MemberName, ObjectKey), (&'static str, Option<String>)> {
         let mut unwanted: BTreeMap<&Owner, Vec<_>> = BTreeMap::new();
         for (member, _, holdings) in self.read() {
             for (key, finding) in &holdings.findings {
@@ -160,33 +161,46 @@ impl Survey {
         }
         let mut reasons = HashMap::new();
         for (owner, copies) in unwanted.into_iter().filter(|(owner, _)| self.covers(owner)) {
+            let Some(plan) = self.snapshot.plan(owner) else { continue };
             let pruning = self.pruning(owner);
             let [due, braked] = [pruning.delete, pruning.braked].map(|list| {
                 list.into_iter().map(|(name, key, _)| (name, key)).collect::<HashSet<_>>()
             });
-            let mut left = 0;
+            let fault =
+                plan.problems.first().map(|it| format!("its owner has an error: {}", sentence(it)));
+            let hold = fault.or(pruning.hold.map(|hold| hold.message));
+            let mut unlisted = 0;
             for (member, key, finding) in copies {
                 let place = (member.name.clone(), key.clone());
                 let origin = finding.source.as_ref().map_or("", ObjectKey::namespace);
-                let reason = match (braked.contains(&place), due.contains(&place)) {
-                    (true, _) | (_, true) if options.unwanted => Some("Unwanted"),
-                    (true, _) => Some("Braked"),
-                    (_, true) if !origin.is_empty() && !living.contains(origin) => {
-                        Some("NamespaceGone")
+                let is_stranded = !origin.is_empty() && !living.contains(origin);
+                let verdict = match (braked.contains(&place), due.contains(&place)) {
+                    (true, _) | (_, true) if options.unwanted => ("Unwanted", None),
+                    (true, _) => ("Braked", None),
+                    (_, true) if is_stranded => ("NamespaceGone", None),
+                    (_, false) if plan.policy.spec.prune => {
+                        let own = finding.states.iter().find(|(listed, _)| listed == owner);
+                        let own =
+                            own.and_then(|(_, it)| Some(it.problem.as_ref()?.message.clone()));
+                        let why = own.or_else(|| hold.clone());
+                        (
+                            "Unwanted",
+                            why.or(Some("its owner is suspended, or only observes".into())),
+                        )
                     }
-                    _ => None,
+                    _ => {
+                        unlisted += 1;
+                        continue;
+                    }
                 };
-                left += usize::from(reason.is_none());
-                reasons.extend(reason.map(|reason| (place, reason)));
+                reasons.insert(place, verdict);
             }
-            let Some(plan) = self.snapshot.plan(owner).filter(|_| left > 0) else { continue };
-            let why = match plan.problems.first() {
-                Some(problem) => format!("mend this first: {}", sentence(problem)),
-                None if options.unwanted => "`confed explain` tells why".into(),
-                None => "--unwanted takes them in".into(),
-            };
-            let owner = owner.describe();
-            shortlist.warnings.push(format!("{owner} has {left} other unwanted copies; {why}"));
+            shortlist.warnings.extend((unlisted > 0).then(|| {
+                let owner = owner.describe();
+                format!(
+                    "{owner} no longer wants {unlisted} of its copies; --unwanted takes them in"
+                )
+            }));
         }
         reasons
     }

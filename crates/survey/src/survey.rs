@@ -118,7 +118,7 @@ impl Surveyor {
             let facts = survey.snapshot.member(name.as_str())?.clone();
             Some(learn(facts, link, host_id.as_deref().ok(), selects_namespaces))
         });
-        for facts in self.in_each("Listing namespaces", learning.collect()).await {
+        for facts in self.in_each("Preparing", learning.collect()).await {
             survey.snapshot.set_member(facts);
         }
         self.assign_rollouts(&mut survey).await;
@@ -134,6 +134,12 @@ impl Surveyor {
             (name.clone(), read.await)
         });
         survey.members = self.in_each("Reading", reading.collect()).await.into_iter().collect();
+        for (name, _) in survey.members.iter().filter(|(_, outcome)| outcome.is_err()) {
+            if let Some(mut facts) = survey.snapshot.member(name.as_str()).cloned() {
+                facts.unseen = true;
+                survey.snapshot.set_member(facts);
+            }
+        }
         Ok(survey)
     }
 
@@ -209,6 +215,13 @@ impl Survey {
                 Some(only) => only == owner,
                 None => namespace.is_none() || namespace.as_deref() == owner.namespace(),
             }
+    }
+
+    /// The one namespace that every copy in scope is in, if there is one.
+    pub(crate) fn only_namespace(&self) -> Option<&str> {
+        let Some(affected) = &self.affected else { return self.scope.only_namespace() };
+        let first = affected.first()?.namespace();
+        first.filter(|_| affected.iter().all(|owner| owner.namespace() == first))
     }
 
     /// The plans in scope, by name.

@@ -65,6 +65,13 @@ impl Surveyor {
             let origin = manifest.origin.to_string();
             let known = kind.group() == marks::GROUP || kind == Kind::namespace();
             if !known && !self.installation.allowed_kinds.contains(&kind) {
+                // A custom kind may be on its way, but a built-in one that is not served is a typo.
+                if !kind.group().contains('.')
+                    && let Err(error) = self.host.resource(&kind, None).await
+                {
+                    let message = format!("{origin}: {error}; check its kind and apiVersion");
+                    return Err(Error::Refused(message));
+                }
                 unapplied
                     .warnings
                     .push(format!("{origin}: ignored: {kind} is not an allowed kind"));

@@ -135,9 +135,13 @@ fn show(changes: &[Change]) {
 
 fn show_lines(before: &str, after: &str) {
     let diff = TextDiff::configure().timeout(EFFORT).diff_lines(before, after);
-    for (position, hunk) in diff.grouped_ops(CONTEXT_LINES).iter().enumerate() {
-        if position > 0 {
-            print::line("  ...");
+    for hunk in diff.grouped_ops(CONTEXT_LINES) {
+        let start = hunk.first().map_or(0, |step| step.old_range().start);
+        if start > 0 {
+            print::spans(&[(
+                Tone::Heading,
+                format!("@@ {}", path_to(diff.old_slices(), start)).trim_end(),
+            )]);
         }
         for line in hunk.iter().flat_map(|step| diff.iter_changes(step)) {
             let (tone, sign) = match line.tag() {
@@ -148,4 +152,19 @@ fn show_lines(before: &str, after: &str) {
             print::spans(&[(tone, sign), (tone, line.value().trim_end_matches('\n'))]);
         }
     }
+}
+
+/// The keys of the YAML maps that enclose the line at `position`, as in `spec.template`.
+fn path_to(lines: &[&str], position: usize) -> String {
+    let indent = |line: &str| line.len() - line.trim_start_matches([' ', '-']).len();
+    let mut depth = lines.get(position).map_or(0, |line| indent(line));
+    let mut keys = Vec::new();
+    for line in lines[..position].iter().rev() {
+        let opens = line.trim_end().trim_end_matches(['|', '-', '+', ' ']).strip_suffix(':');
+        if let Some(key) = opens.filter(|_| indent(line) < depth) {
+            depth = indent(line);
+            keys.insert(0, key.trim_start_matches([' ', '-']));
+        }
+    }
+    keys.join(".")
 }

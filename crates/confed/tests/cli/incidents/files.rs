@@ -86,6 +86,7 @@ async fn a_bad_file_is_refused_with_its_line_and_the_cause() {
             "{apiVersion: v1, kind: ConfigMap, metadata: {name: a, namespace: b}}".into(),
             "but -n says files-bad",
         ),
+        ("{apiVersion: v1, kind: Configmap, metadata: {name: a}}".into(), "check its kind"),
         ("{apiVersion: v1, kind: ConfigMap, metadata: [a]}".into(), "metadata"),
         (
             "{apiVersion: confed.dev/v1, kind: Propagation, metadata: {name: a}}".into(),
@@ -97,4 +98,36 @@ async fn a_bad_file_is_refused_with_its_line_and_the_cause() {
         assert!(output.code == 2 && output.stderr.contains(cause), "{file}\n{output:?}");
         assert!(!output.stderr.contains("271828"), "{output:?}");
     }
+}
+
+#[tokio::test]
+async fn adoptions_replacements_and_what_is_only_observed_are_told_apart() {
+    let (ns, fleet) = ("files-verbs", shared("files-verbs").await);
+    let spec = |name: &str, extra: &str, value: &str| {
+        let mut spec = json!({"sources": [{"kind": "ConfigMap", "name": name}], "placement": {"members": ["eu-1"]}});
+        spec[extra] = value.into();
+        propagation(ns, name, spec)
+    };
+    let frozen = |value: &str| {
+        let mut source = config_map(ns, "frozen", json!({"a": value}));
+        source["immutable"] = true.into();
+        source
+    };
+    fleet.host.apply(json!([frozen("1"), spec("frozen", "mode", "Enforce")])).await;
+    fleet.members[0].wait_exists("ConfigMap", ns, "frozen").await;
+    for name in ["theirs", "watched"] {
+        fleet.host.apply(config_map(ns, name, json!({"a": "1"}))).await;
+        fleet.members[0].apply(config_map(ns, name, json!({"a": "0"}))).await;
+    }
+    let items = [
+        frozen("2"),
+        spec("theirs", "onConflict", "Overwrite"),
+        spec("watched", "mode", "Observe"),
+    ];
+    let file = json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string();
+    assert_output!("diff_file_verbs", fleet.cli.run_with_input(&words("diff -f -"), &file).await);
+
+    let stray = config_map(ns, "stray", json!({})).to_string();
+    let output = fleet.cli.run_with_input(&words("diff -f -"), &stray).await;
+    assert!(output.code == 0 && output.stderr.contains("no Propagation takes"), "{output:?}");
 }

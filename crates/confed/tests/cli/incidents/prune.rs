@@ -79,9 +79,11 @@ async fn the_brake_is_released_unless_the_plan_has_an_error() {
     fleet.propagate(ns, "web", spec).await;
 
     amend(&fleet, ns, "web", json!({"sources": [{"kind": "ConfigMap", "name": "typo"}]})).await;
-    assert_output!(
-        "prune_broken_plan",
-        run(&fleet, "prune web -n prune-brake --unwanted --yes").await
+    let broken = run(&fleet, "prune web -n prune-brake --unwanted --yes").await;
+    assert_eq!(
+        (broken.code, broken.stdout.matches("keep: its owner has an error").count()),
+        (1, 21),
+        "{broken:?}"
     );
     assert_eq!(fleet.members[0].names("ConfigMap", ns).await.len(), 21);
 
@@ -142,4 +144,17 @@ async fn a_leaked_secret_is_pulled_under_every_name() {
     for member in [&fleet.members[0], &fleet.members[2]] {
         assert_eq!(member.names("Secret", ns).await, ["other"]);
     }
+}
+
+#[tokio::test]
+async fn copies_from_a_namespace_that_is_going_are_left_to_prune() {
+    let (ns, fleet) = ("prune-stranded", shared("prune-stranded").await);
+    fleet.host.apply(config_map(ns, "app", json!({}))).await;
+    let all = json!([{"kind": "ConfigMap", "selector": {}}]);
+    let spec = json!({"sources": all, "placement": {"members": ["eu-1"]}, "prune": true});
+    fleet.propagate(ns, "web", spec).await;
+    fleet.host.delete("Namespace", "", ns).await;
+    fleet.host.delete("ConfigMap", ns, "app").await;
+    assert_output!("prune_stranded", run(&fleet, "prune -n prune-stranded --yes").await);
+    assert!(!fleet.members[0].exists("ConfigMap", ns, "app").await);
 }
