@@ -32,7 +32,7 @@ pub struct Plan {
     /// Under a rollout, what each member is due.
     pub(crate) assignment: Arc<Assignment>,
     pub(crate) gaps: Vec<Gap>,
-    /// Several sources lead to one key, so a change to one cannot be planned alone.
+    /// Sources and keys are not one to one, so a change to one source cannot be planned alone.
     pub(crate) overlaps: bool,
     /// How each member that the placement chooses stands.
     pub(crate) placed: HashMap<MemberName, Placed>,
@@ -46,6 +46,8 @@ pub struct Assignment {
     pub due: HashMap<MemberName, Due>,
     /// Content whose copies are not pruned from a placed member: the last known good.
     pub keep: Vec<Arc<Content>>,
+    /// The staged sources were rolled back, so a copy that only they have is not wanted.
+    pub rejected: bool,
 }
 
 /// What one member is due. Where a part is `None`, nothing is written for it and nothing is pruned.
@@ -188,7 +190,8 @@ impl Plan {
 
     /// Whether `key` is, or may be, in content that `member` could yet be given.
     pub(crate) fn may_want(&self, member: &Member, key: &ObjectKey) -> bool {
-        let mut contents = [&self.immediate, &self.staged].into_iter().chain(&self.assignment.keep);
+        let staged = Some(&self.staged).filter(|_| !self.assignment.rejected);
+        let mut contents = [&self.immediate].into_iter().chain(staged).chain(&self.assignment.keep);
         let placed = self.placed(&member.name);
         (placed.is_placed() || placed == Placed::Unknown)
             && (contents.any(|content| !matches!(content.slot(member, key), Slot::Empty))

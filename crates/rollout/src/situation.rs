@@ -4,7 +4,7 @@ use std::{any::Any, sync::Arc};
 
 use confed_api::Problem;
 use confed_client::{Cluster, Error, Query, WatchEvent};
-use confed_model::Operation;
+use confed_model::{ObjectKey, Operation};
 use confed_planner::{Assignment, Content, Member, Plan, Policy, rollout::Progress};
 use futures::future::BoxFuture;
 use serde_json::Value;
@@ -64,8 +64,10 @@ pub struct Site {
     pub life: u64,
     /// The way to it.
     pub access: Access,
-    /// It holds all that it is due under the release in force.
+    /// It holds all that it is due under the release in force, `stuck` aside.
     pub holds: bool,
+    /// The immediate copies that cannot be written there.
+    pub stuck: Vec<ObjectKey>,
     /// Why not, if one of its copies has a reason to tell.
     pub obstacle: Option<Problem>,
 }

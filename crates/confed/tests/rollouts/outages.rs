@@ -110,3 +110,18 @@ async fn a_member_that_hangs_past_the_deadline_before_that_is_noticed_causes_no_
     shop.keep_holding(&["v1"]).await;
     assert_eq!(shop.object().await["status"]["rollout"]["phase"], "Progressing");
 }
+
+#[tokio::test]
+async fn a_soak_does_not_end_on_the_word_of_a_watch_that_has_gone_silent() {
+    let shop = Shop::private(2).await.with_consumers().await;
+    let canary =
+        |soak: &str| json!([{"name": "canary", "placement": {"members": ["eu-1"]}, "soak": soak}]);
+    shop.start(json!({"restartWorkloads": true, "stages": canary("1h")})).await;
+    shop.edit("v2").await;
+    shop.says("soaking until").await;
+    shop.fleet.members[0].proxy().silence_watches();
+    shop.workloads[0].set_available("web", 0).await;
+    shop.patch(json!({"rollout": {"stages": canary("0s")}})).await;
+    shop.says("waiting for").await;
+    shop.keep_holding(&["v2", "v1"]).await;
+}

@@ -1,6 +1,8 @@
 //! Which workloads are restarted, when, and how many at once.
 
-use confed_testbed::{Admission, Webhook, eventually, eventually_eq, holds_for};
+use confed_testbed::{
+    Admission, Webhook, config_map, eventually, eventually_eq, holds_for, secret,
+};
 use serde_json::{Value, json};
 
 use crate::{
@@ -161,11 +163,45 @@ async fn no_consumer_restarts_until_the_member_holds_all_of_the_revision() {
         }
     })
     .await;
-    shop.fleet.host.apply(confed_testbed::config_map(namespace, "second", json!({"a": "b"}))).await;
+    shop.fleet.host.apply(config_map(namespace, "second", json!({"a": "b"}))).await;
     let sources = json!({"sources": [{"kind": "ConfigMap", "selector": {}}]});
     tokio::join!(shop.edit("v2"), shop.patch(sources));
     shop.keep_holding(&["v2", "v2", "v2"]).await;
     assert!(!is_stamped(&canary.get("Deployment", namespace, "web").await));
     drop(refusal);
     shop.restarted_with(0, &["v2"]).await;
+}
+
+#[tokio::test]
+async fn an_immediate_copy_that_is_stuck_holds_up_no_revision_and_restarts_once_it_arrives() {
+    let shop = Shop::new().await.with_consumers().await;
+    let (canary, namespace) = (&shop.fleet.members[0], &shop.namespace);
+    shop.start(judged()).await;
+    canary.create(secret(namespace, "token", json!({"v": "theirs"}))).await;
+    shop.rotate("t1").await;
+    shop.restarted_with(1, &["v1+t1"]).await;
+    shop.edit("crash").await;
+    shop.phase("RolledBack", "canary").await;
+    assert_eq!(shop.workloads[0].restarts("web"), ["crash+theirs", "v1+theirs"]);
+
+    shop.patch(json!({"onConflict": "Overwrite"})).await;
+    shop.restarted_with(0, &["crash+theirs", "v1+theirs", "v1+t1"]).await;
+}
+
+#[tokio::test]
+async fn the_consumers_of_an_object_that_confed_never_wrote_are_not_restarted() {
+    let shop = Shop::new().await;
+    let (canary, namespace) = (&shop.fleet.members[0], &shop.namespace);
+    let mut theirs = workload("Deployment", namespace, "web");
+    theirs["spec"]["template"]["spec"]["containers"][0]["envFrom"] =
+        json!([{"configMapRef": {"name": "taken"}}]);
+    shop.workloads[0].add(theirs).await;
+    canary.create(config_map(namespace, "taken", json!({"v": "theirs"}))).await;
+    shop.fleet.host.apply(config_map(namespace, "taken", json!({"v": "ours"}))).await;
+    shop.start(judged()).await;
+    shop.patch(json!({"sources": [{"kind": "ConfigMap", "selector": {}}]})).await;
+    shop.status(|status| status["copyCounts"]["conflicts"] == 1).await;
+    shop.command("undo --watch").await.success();
+    shop.keep_holding(&["v1", "v1", "v1"]).await;
+    assert!(!is_stamped(&canary.get("Deployment", namespace, "web").await));
 }

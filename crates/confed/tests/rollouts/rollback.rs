@@ -146,3 +146,16 @@ async fn a_secret_that_is_rotated_in_mid_rollout_stays_rotated_when_the_rollout_
     assert_eq!(shop.writes(0, &marks).await, ["update configmaps app", "patch deployments web"]);
     assert_eq!(shop.writes(2, &marks).await, [""; 0]);
 }
+
+#[tokio::test]
+async fn with_prune_a_rollback_removes_the_copy_that_the_bad_revision_added() {
+    let shop = Shop::new().await.with_consumers().await;
+    shop.start(judged()).await;
+    shop.fleet.host.apply(confed_testbed::config_map(&shop.namespace, "added", json!({}))).await;
+    let spec = json!({"sources": [{"kind": "ConfigMap", "selector": {}}], "prune": true, "pruneAfter": "0s"});
+    let marks = shop.marks();
+    tokio::join!(shop.edit("crash"), shop.patch(spec));
+    shop.phase("RolledBack", "canary").await;
+    shop.fleet.members[0].wait_gone("ConfigMap", &shop.namespace, "added").await;
+    assert!(shop.writes(0, &marks).await.contains(&"delete configmaps added".into()));
+}

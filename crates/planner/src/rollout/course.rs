@@ -5,7 +5,8 @@ use std::time::Duration;
 use confed_api::{OnFailure, Problem};
 
 use super::{
-    Reach, Revision,
+    MemberFacts, Reach, Revision,
+    consumer::Restart,
     delivery::stamp,
     gates::Wait,
     orders::Order,
@@ -16,7 +17,7 @@ use super::{
 };
 
 /// How fresh a member's sign of life must be for a missed deadline to count.
-const LATELY: Duration = Duration::from_secs(5);
+const LATELY: Duration = Duration::from_secs(30);
 
 impl Turn<'_> {
     pub(super) fn take_order(&mut self) {
@@ -82,8 +83,8 @@ impl Turn<'_> {
             self.with_record(member, |_, record| {
                 let down = record.consumers.iter_mut().filter(|consumer| consumer.up.is_none());
                 for restart in down.flat_map(|consumer| &mut consumer.restart) {
-                    (restart.attempts, restart.done, restart.runs) = (0, false, None);
-                    restart.stamp.clone_from(&stamp);
+                    *restart =
+                        Restart::new(stamp.clone(), std::mem::take(&mut restart.causes), None);
                 }
             });
         }
@@ -186,19 +187,31 @@ impl Turn<'_> {
             && self.state.last_good.as_ref().is_some_and(|good| self.world.has(good))
     }
 
-    /// Ends the trial of each member that is healthy again on the last known good.
+    /// Ends the trial of each member that is healthy again on the last known good, or never will be.
     fn release_recovered(&mut self) {
-        for member in &self.facts.members {
-            let Verdict::Healthy { since, proof } = *self.verdict(member) else { continue };
-            if let Some(record) = self.state.members.get_mut(&member.name)
-                && record.trial != Trial::None
-                && record.assigned == self.state.last_good
-                && (proof.is_none() || self.clock.elapsed(since, SHORTEST_SOAK))
+        let facts = self.facts;
+        for member in &facts.members {
+            if self.trial(member) == Trial::None
+                || self.state.due(&member.name) != self.state.last_good()
             {
-                record.trial = Trial::None;
-                self.clock.step_again();
+                continue;
             }
+            match self.verdict(member).clone() {
+                Verdict::Healthy { since, proof }
+                    if proof.is_none() || self.clock.elapsed(since, SHORTEST_SOAK) => {}
+                Verdict::Overdue(mut problem) if self.is_overdue_for_sure(member) => {
+                    problem.reason = "NotRecovered".into();
+                    self.note(problem);
+                }
+                _ => continue,
+            }
+            self.with_record(member, |_, record| record.trial = Trial::None);
+            self.clock.step_again();
         }
+    }
+
+    fn is_overdue_for_sure(&mut self, member: &MemberFacts) -> bool {
+        self.is_confirmed(member, self.clock.now.checked_sub(LATELY).unwrap_or(self.clock.now))
     }
 
     /// The first failure of the assigned revision. A member that a superseded one breaks goes back alone.
@@ -210,10 +223,9 @@ impl Turn<'_> {
                 (Verdict::Crashing(cause) | Verdict::Overdue(cause), _) => cause.clone(),
                 _ => continue,
             };
-            // A member that has only just gone silent still looks clear, and misses every deadline.
-            let lately = self.clock.now.checked_sub(LATELY).unwrap_or(self.clock.now);
+
             if matches!(self.verdict(member), Verdict::Overdue(_))
-                && !self.world.answers(&member.name, lately)
+                && !self.is_overdue_for_sure(member)
             {
                 continue;
             }

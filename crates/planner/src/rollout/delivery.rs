@@ -8,7 +8,8 @@ use jiff::Timestamp;
 
 use super::{
     Change, Delivery, MemberFacts, Reach, Revision,
-    state::{Consumer, Course, Origin, Record, Restart, Trial},
+    consumer::{Baseline, Causes, Consumer, Origin, Phase, Restart},
+    state::{Course, Record, Trial},
     step::Turn,
 };
 
@@ -61,12 +62,16 @@ impl Turn<'_> {
             let tagged = |keys: &[ObjectKey], origin| {
                 keys.iter().map(|key| (key.clone(), origin)).collect::<Vec<_>>()
             };
+            // An object that has left the release before any restart may never have been written.
+            record.take_causes(|object| !self.world.gives(&member.name, object));
+            record.unseen.retain(|(object, _)| self.world.gives(&member.name, object));
             record.unseen.extend(tagged(&change.staged, Origin::Staged));
             record.unseen.extend(tagged(&change.immediate, Origin::Immediate));
             record.delivered = Some(delivery);
             self.findings.remove(&member.name);
         }
-        if matches!(member.reach, Reach::Clear(_)) && (is_new || !record.unseen.is_empty()) {
+        let arrived = record.unseen.iter().any(|(object, _)| !member.stuck.contains(object));
+        if matches!(member.reach, Reach::Clear(_)) && (is_new || arrived) {
             self.findings.remove(&member.name);
             self.clock.step_again();
             self.enlist_consumers(member, record, &change, last.and_then(|last| last.revision));
@@ -81,19 +86,21 @@ impl Turn<'_> {
         change: &Change,
         before: Option<Revision>,
     ) {
-        if record.consumers.is_empty() && !record.unseen.is_empty() {
+        let changed: Causes =
+            record.unseen.extract_if(.., |(object, _)| !member.stuck.contains(object)).collect();
+        if record.consumers.is_empty() && !changed.is_empty() {
             self.state.notes.retain(|note| note.member != member.name.as_str());
         }
-        let mut causes: BTreeMap<ObjectKey, Vec<(ObjectKey, Origin)>> = BTreeMap::new();
-        for (object, origin) in std::mem::take(&mut record.unseen) {
+        let mut causes: BTreeMap<ObjectKey, Causes> = BTreeMap::new();
+        for (object, origin) in changed {
             for workload in self.world.consumers(&member.name, &object) {
-                causes.entry(workload).or_default().push((object.clone(), origin));
+                causes.entry(workload).or_default().insert((object.clone(), origin));
             }
         }
         let runs = before.clone().filter(|_| before == record.active);
         for (workload, causes) in causes {
             if !change.self_restarting.contains(&workload) {
-                self.intend_restart(member, record, &workload, &causes, runs.clone());
+                self.intend_restart(member, record, &workload, causes, runs.clone());
             }
         }
         let mut watched = change.rewritten.clone();
@@ -112,9 +119,9 @@ impl Turn<'_> {
             let consumer = self.consumer(member, record, &workload);
             consumer.judges = true;
             // Its new pods are no longer those with the stamp of an earlier change.
-            consumer
-                .restart
-                .take_if(|restart| restart.done || change.self_restarting.contains(&workload));
+            consumer.restart.take_if(|restart| {
+                restart.phase == Phase::Done || change.self_restarting.contains(&workload)
+            });
         }
     }
 
@@ -123,24 +130,24 @@ impl Turn<'_> {
         member: &MemberFacts,
         record: &mut Record,
         workload: &ObjectKey,
-        causes: &[(ObjectKey, Origin)],
+        mut causes: Causes,
         runs: Option<Revision>,
     ) {
-        let Some((because, origin)) = causes.iter().max_by_key(|(_, origin)| *origin) else {
-            return;
-        };
         let (due, known) = (record.assigned.clone(), record.find(workload).is_ok());
-        let healthy = self.is_healthy(member, workload) == Some(true);
+        let health = self.world.health(&member.name, workload, None, self.clock.now);
+        let healthy = health.is_some_and(|health| Baseline::of(&health) == Baseline::Healthy);
         let consumer = self.consumer(member, record, workload);
         consumer.judges |= causes.iter().any(|(_, origin)| *origin == Origin::Staged);
-        let waiting = consumer.restart.take().filter(|restart| restart.attempts == 0);
-        let origin = waiting.as_ref().map_or(*origin, |restart| restart.origin.max(*origin));
-        let runs = waiting.map_or(runs.filter(|_| !known), |restart| restart.runs);
-        if origin == Origin::Staged && healthy && runs.is_some() && runs == due {
-            return;
+        let mut runs = runs.filter(|_| !known);
+        if let Some(open) =
+            consumer.restart.take().filter(|it| matches!(it.phase, Phase::Owed | Phase::Sent))
+        {
+            runs = open.runs.filter(|_| open.tries == 0);
+            causes.extend(open.causes);
         }
-        let (stamp, because) = (stamp(due.as_ref(), self.clock.now), because.clone());
-        consumer.restart = Some(Restart { stamp, because, origin, runs, attempts: 0, done: false });
+        let restart = Restart::new(stamp(due.as_ref(), self.clock.now), causes, runs);
+        let needless = restart.is_staged() && healthy && due.is_some() && restart.runs == due;
+        consumer.restart = Some(restart).filter(|_| !needless);
     }
 
     /// The entry of a workload that a new change concerns. One that is there keeps its baseline.
@@ -152,35 +159,22 @@ impl Turn<'_> {
     ) -> &'r mut Consumer {
         let now = self.clock.now;
         let at = record.find(workload).unwrap_or_else(|at| {
-            let health = self.world.health(&member.name, workload, None, now);
-            // One that does not exist yet comes with the revision.
-            let was_healthy = self.is_healthy(member, workload).unwrap_or(true);
-            if !was_healthy && health.is_some_and(|health| !health.inert) {
-                let message =
-                    "it was not healthy before the change, so the change is not blamed for it";
-                let problem = Problem::new("UnhealthyBefore", message);
-                self.note(problem.in_member(&member.name).about(workload));
-            }
-            let (workload, restart, up) = (workload.clone(), None, None);
-            let consumer = Consumer {
-                workload,
-                was_healthy,
-                judges: false,
-                changed: now,
-                since: now,
-                restart,
-                up,
-            };
-            record.consumers.insert(at, consumer);
-            at
-        });
+        let health = self.world.health(&member.name, workload, None, now);
+        // One that does not exist yet comes with the revision.
+        let baseline = health.as_ref().map_or(Baseline::Healthy, Baseline::of);
+        let message = match baseline {
+            Baseline::Healthy => None,
+            Baseline::Unsettled => Some("it was not fully available before the change, so only a crash loop counts against it"),
+            Baseline::Unhealthy => Some("it was not healthy before the change, so the change is not blamed for it"),
+        };
+        if let Some(message) = message.filter(|_| health.is_some_and(|health| !health.inert)) {
+            self.note(Problem::new("UnhealthyBefore", message).in_member(&member.name).about(workload));
+        }
+        record.consumers.insert(at, Consumer::new(workload.clone(), baseline, now));
+        at
+    });
         let consumer = &mut record.consumers[at];
-        (consumer.changed, consumer.since, consumer.up) = (now, now, None);
+        (consumer.changed, consumer.since, consumer.up, consumer.falters) = (now, now, None, 0);
         consumer
-    }
-
-    fn is_healthy(&self, member: &MemberFacts, workload: &ObjectKey) -> Option<bool> {
-        let health = self.world.health(&member.name, workload, None, self.clock.now)?;
-        Some(health.rolled && !health.ailing && !health.inert)
     }
 }

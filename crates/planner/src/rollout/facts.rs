@@ -37,8 +37,10 @@ pub struct MemberFacts {
     pub stage: usize,
     /// How much can be known and done there.
     pub reach: Reach,
-    /// It holds everything that was last released to it.
+    /// It holds everything that was last released to it, `stuck` aside.
     pub holds: bool,
+    /// The immediate copies that cannot be written there. They are no part of any revision.
+    pub stuck: Vec<ObjectKey>,
     /// Why not, if one of its copies has a reason to tell.
     pub obstacle: Option<Problem>,
 }
@@ -78,7 +80,9 @@ pub struct Health {
     pub lagging: bool,
     /// A request to stamp it is on its way.
     pub patching: bool,
-    /// Why that request keeps failing, if it does.
+    /// The member has taken such a request, whatever its pod template has now.
+    pub patched: bool,
+    /// Why a request keeps failing, if it does.
     pub refusal: Option<Problem>,
     /// Its pod template has the stamp that was asked about.
     pub stamped: bool,
@@ -114,8 +118,13 @@ pub trait World {
         revision: Option<&Revision>,
     ) -> Option<Change>;
 
-    /// Whether `member` has answered a request that was sent at `since` or later. If not, one is sent.
-    fn answers(&mut self, member: &MemberName, since: Timestamp) -> bool;
+    /// Whether `member` has answered since `since`, and showed `workloads` as [`health`](Self::health)
+    /// has them. If not, it is asked.
+    fn answers(&mut self, member: &MemberName, workloads: Vec<ObjectKey>, since: Timestamp)
+    -> bool;
+
+    /// Whether the last [`change`](Self::change) for `member` has a copy at `object`.
+    fn gives(&self, member: &MemberName, object: &ObjectKey) -> bool;
 
     /// The ConfigMaps and Secrets that `revision` has for `member`.
     fn configuration(&mut self, member: &MemberName, revision: &Revision) -> Vec<ObjectKey>;

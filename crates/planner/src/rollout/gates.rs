@@ -142,9 +142,8 @@ impl<'a> Turn<'a> {
                 return Some(Wait { stage: gate, on: WaitOn::Proof(stage.position) });
             }
         }
-        // A member that has only just gone silent still looks as healthy as it last did.
-        let silent: Vec<_> =
-            open.iter().filter(|it| !self.world.answers(&it.name, soaked)).collect();
+
+        let silent: Vec<_> = open.iter().filter(|it| !self.is_confirmed(it, soaked)).collect();
         if let Some(member) = silent.first() {
             return wait(WaitOn::Work(format!("waiting for {} to answer", member.name)));
         }

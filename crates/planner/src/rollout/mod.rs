@@ -5,6 +5,7 @@
 //! was done to a member can be found in the state after a crash.
 
 mod clock;
+mod consumer;
 mod course;
 mod delivery;
 mod facts;

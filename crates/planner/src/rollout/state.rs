@@ -7,7 +7,11 @@ use confed_model::{MemberName, ObjectKey};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Orders, Revision, orders::Order};
+use super::{
+    Orders, Revision,
+    consumer::{Causes, Consumer, Phase, Restart},
+    orders::Order,
+};
 
 /// All that is needed to resume the rollout of one Propagation.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -83,9 +87,9 @@ pub(super) struct Record {
     pub(super) trial: Trial,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) delivered: Option<Delivery>,
-    /// Changes that were released while its consumers could not be seen.
+    /// Changes that cannot restart anything yet: its consumers cannot be seen, or the copy is stuck.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub(super) unseen: BTreeSet<(ObjectKey, Origin)>,
+    pub(super) unseen: Causes,
     /// In the order of their keys.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) consumers: Vec<Consumer>,
@@ -111,56 +115,6 @@ pub struct Delivery {
     pub revision: Option<Revision>,
     /// [`Change::fingerprint`](super::Change::fingerprint).
     pub fingerprint: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) enum Origin {
-    Staged,
-    Immediate,
-}
-
-/// A workload that a change concerns.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Consumer {
-    pub(super) workload: ObjectKey,
-    /// The baseline: how it stood before the first of the changes that it has not come through yet.
-    pub(super) was_healthy: bool,
-    /// A revision concerns it, and not only an immediate source.
-    pub(super) judges: bool,
-    /// When the latest change was released.
-    pub(super) changed: Timestamp,
-    /// When its deadline began.
-    pub(super) since: Timestamp,
-    pub(super) restart: Option<Restart>,
-    pub(super) up: Option<Up>,
-}
-
-/// The intent to restart a workload.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Restart {
-    /// Goes on the pod template. Setting it again changes nothing, so a retry is no second restart.
-    pub(super) stamp: String,
-    /// One of the objects that changed.
-    pub(super) because: ObjectKey,
-    /// `Immediate` if any of them is.
-    pub(super) origin: Origin,
-    /// The revision that its pods run. A return to that makes the restart needless.
-    pub(super) runs: Option<Revision>,
-    /// Counted before each request is sent.
-    pub(super) attempts: u8,
-    /// It has rolled with the stamp.
-    pub(super) done: bool,
-}
-
-/// A workload as it was when it had fully rolled.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Up {
-    pub(super) since: Timestamp,
-    pub(super) template: String,
-    pub(super) replicas: u32,
-    pub(super) crashes: u32,
 }
 
 impl State {
@@ -218,12 +172,22 @@ impl State {
         let current = record.is_delivered();
         let restart =
             record.find(workload).ok().and_then(|at| record.consumers[at].restart.as_ref());
-        current && restart.is_some_and(|restart| restart.stamp == stamp && !self.withholds(restart))
+        current
+            && restart.is_some_and(|it| {
+                it.stamp == stamp && it.phase != Phase::Owed && !self.withholds(record, it)
+            })
     }
 
-    /// A revision that has failed is spread to no more pods.
-    pub(super) fn withholds(&self, restart: &Restart) -> bool {
-        matches!(self.course, Course::Halted(_)) && restart.origin == Origin::Staged
+    /// Whether `revision` was rolled back or undone, and so is due nowhere.
+    pub fn rejects(&self, revision: Option<&Revision>) -> bool {
+        revision == self.assigned()
+            && matches!(self.course, Course::Returning(_) | Course::Returned(_))
+    }
+
+    /// A revision that has failed is spread to no more pods, also once another is under way.
+    pub(super) fn withholds(&self, record: &Record, restart: &Restart) -> bool {
+        restart.is_staged()
+            && record.assigned.as_ref().and_then(|it| self.fate(it)) == Some(Fate::Failed)
     }
 
     pub(super) fn fate(&self, revision: &Revision) -> Option<Fate> {
@@ -266,17 +230,26 @@ impl Record {
         delivered.is_none() || delivered == self.assigned.as_ref()
     }
 
+    /// Takes the causes that `unfit` picks out of every restart that was not tried yet, and returns
+    /// them. A restart with no cause left is off.
+    pub(super) fn take_causes(&mut self, mut unfit: impl FnMut(&ObjectKey) -> bool) -> Causes {
+        let mut taken = Causes::new();
+        for consumer in &mut self.consumers {
+            consumer.restart.take_if(|restart| {
+                let untried = restart.tries == 0;
+                taken.extend(restart.causes.extract_if(.., |(object, _)| untried && unfit(object)));
+                restart.causes.is_empty()
+            });
+        }
+        taken
+    }
+
     /// Makes the course wait for the member, with fresh deadlines.
     pub(super) fn put_on_trial(&mut self, revision: &Revision, now: Timestamp) {
         self.assigned = Some(revision.clone());
         self.trial = Trial::Running { since: now, held: None };
-        self.consumers.iter_mut().for_each(|consumer| consumer.since = now);
-    }
-}
-
-impl Consumer {
-    /// Whether the revision is to blame if it does not come up.
-    pub(super) fn vouches(&self) -> bool {
-        self.judges && self.was_healthy
+        for consumer in &mut self.consumers {
+            (consumer.since, consumer.falters) = (now, 0);
+        }
     }
 }

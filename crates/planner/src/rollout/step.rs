@@ -43,8 +43,8 @@ pub struct RestartOrder {
     pub workload: ObjectKey,
     /// The value for its pod template's annotation.
     pub stamp: String,
-    /// An object of its configuration that changed.
-    pub because: ObjectKey,
+    /// The objects of its configuration that changed.
+    pub causes: Vec<ObjectKey>,
 }
 
 /// An event on the Propagation.
@@ -115,6 +115,15 @@ impl Turn<'_> {
         self.findings.remove(&member.name);
         // A member that needs no write would otherwise give no cause for another step.
         self.clock.step_again();
+    }
+
+    /// Whether what is known of `member` and of those who judge there is no older than `since`.
+    /// A member or a watch that has only just gone silent still looks as it last did.
+    pub(super) fn is_confirmed(&mut self, member: &MemberFacts, since: Timestamp) -> bool {
+        let consumers =
+            self.state.members.get(&member.name).into_iter().flat_map(|it| &it.consumers);
+        let workloads = consumers.filter(|it| it.judges).map(|it| it.workload.clone()).collect();
+        self.world.answers(&member.name, workloads, since)
     }
 
     pub(super) fn is_skipped(&self, member: &MemberFacts) -> bool {

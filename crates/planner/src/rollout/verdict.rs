@@ -7,11 +7,17 @@ use confed_model::ObjectKey;
 use jiff::Timestamp;
 
 use super::{
-    Health, MemberFacts, Reach,
-    restarts::{MOST_ATTEMPTS, pause_after},
-    state::{Consumer, Course, Record, Trial, Up},
+    MemberFacts, Reach,
+    consumer::{Baseline, Condition, Consumer, MOST_FALTERS, MOST_REVERTS},
+    restarts::SHORT_TURN,
+    state::{Course, Record, Trial},
     step::Turn,
 };
+
+/// How long a stage waits for a workload that was rolling or scaling anyway, to see it crash.
+const UNSETTLED_WAIT: Duration = Duration::from_secs(60);
+/// However short the soak, a workload that falls over more often than this is flapping.
+const SHORTEST_STEADY: Duration = Duration::from_secs(60);
 
 /// The shortest soak of a member with consumers. A container without a probe is ready for a moment
 /// before it crashes.
@@ -37,27 +43,29 @@ pub(super) enum Verdict {
     Overdue(Problem),
 }
 
+impl Verdict {
+    /// Of several, the gravest is the member's.
+    fn gravity(&self) -> u8 {
+        match self {
+            Self::Healthy { .. } => 0,
+            Self::Rolling(_) => 1,
+            Self::Unknown | Self::Writing => 2,
+            Self::Refused(_) => 3,
+            Self::Overdue(_) => 4,
+            Self::Crashing(_) => 5,
+        }
+    }
+}
+
 /// What [`Turn::judge`] found in one member.
 pub(super) struct Finding {
     pub(super) verdict: Verdict,
     /// The consumers that wait for their restart.
     pub(super) owed: Vec<ObjectKey>,
+    /// Those whose restart has been refused for a while.
+    pub(super) long_refused: Vec<ObjectKey>,
     /// How many are restarting now.
     pub(super) restarting: usize,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-enum Condition {
-    Owed,
-    Rolling,
-    Up(Timestamp),
-    Crashing(String),
-    Refused(Problem),
-    /// It replaces no pods, so it shows nothing either way.
-    Inert,
-    /// Something keeps taking its stamp away.
-    Reverted,
-    Gone,
 }
 
 impl Turn<'_> {
@@ -67,7 +75,12 @@ impl Turn<'_> {
     }
 
     fn examine(&mut self, member: &MemberFacts, record: &mut Record) -> Finding {
-        let mut finding = Finding { verdict: Verdict::Unknown, owed: Vec::new(), restarting: 0 };
+        let mut finding = Finding {
+            verdict: Verdict::Unknown,
+            owed: Vec::new(),
+            long_refused: Vec::new(),
+            restarting: 0,
+        };
         if !self.facts.restarts {
             record.consumers.clear();
             record.unseen.clear();
@@ -116,6 +129,9 @@ impl Turn<'_> {
         }
         finding.verdict =
             if holds { Verdict::Healthy { since, proof: None } } else { Verdict::Writing };
+        // Their consumers are restarted once they have arrived.
+        let deferred = record.take_causes(|object| member.stuck.contains(object));
+        record.unseen.extend(deferred);
         let on_trial = record.trial != Trial::None || record.assigned != self.state.last_good;
         record.consumers.retain_mut(|consumer| {
             self.weigh(member, consumer, on_trial, clear_since, &mut finding)
@@ -134,18 +150,23 @@ impl Turn<'_> {
     ) -> bool {
         let stamp = consumer.restart.as_ref().map(|restart| restart.stamp.as_str());
         let health = self.world.health(&member.name, &consumer.workload, stamp, consumer.changed);
-        let condition = health
-            .map_or(Condition::Gone, |health| self.condition(consumer, &health, member.stage));
+        let (steady, deadline) =
+            (self.facts.soak(member.stage).max(SHORTEST_STEADY), self.facts.deadline());
+        let condition = health.map_or(Condition::Gone, |health| {
+            consumer.observe(&health, &self.clock, steady, deadline)
+        });
         let about = |reason, message: String| {
             Problem::new(reason, message).in_member(&member.name).about(&consumer.workload)
         };
         let (counts, vouches) = (on_trial && consumer.judges, on_trial && consumer.vouches());
-        let setback = match &condition {
+        let watched = counts && consumer.baseline != Baseline::Unhealthy;
+        let rolling = Verdict::Rolling(consumer.workload.clone());
+        let verdict = match &condition {
             Condition::Gone => return false,
             Condition::Inert => return counts,
             Condition::Reverted => {
                 let message = format!(
-                    "its restart stamp was removed {MOST_ATTEMPTS} times, so confed gave up and it may \
+                    "its restart stamp was removed {MOST_REVERTS} times, so confed gave up and it may \
                      run the old configuration; have the tool that manages it ignore the pod \
                      template's restart.confed.dev/ annotations"
                 );
@@ -156,105 +177,59 @@ impl Turn<'_> {
                 if let Verdict::Healthy { since, proof } = &mut finding.verdict
                     && counts
                 {
-                    *since = if vouches { *up.max(since) } else { *since };
+                    *since = if watched { *up.max(since) } else { *since };
                     *proof = Some(proof.map_or(*up, |proof| proof.min(*up)));
                 }
                 return counts;
             }
             Condition::Owed => {
                 finding.owed.push(consumer.workload.clone());
-                None
+                rolling
             }
             Condition::Refused(problem) => {
                 finding.restarting += 1;
-                Some(Verdict::Refused(problem.clone()))
+                if self.clock.elapsed(consumer.since, SHORT_TURN) {
+                    finding.long_refused.push(consumer.workload.clone());
+                }
+                Verdict::Refused(problem.clone())
             }
-            Condition::Rolling | Condition::Crashing(_) => {
+            Condition::Rolling | Condition::Crashing(_) | Condition::Flapping => {
                 finding.restarting += usize::from(self.takes_a_slot(consumer));
-                let overdue = self.is_overdue(consumer.since.max(clear_since)).then(|| {
-                    let deadline = self.facts.spec.progress_deadline;
-                    about("DeadlineExceeded", format!("it was not healthy within {deadline}"))
-                });
+                let since = consumer.since.max(clear_since);
+                let overdue = match condition {
+                    Condition::Flapping => Some(about(
+                        "Flapping",
+                        format!("it went down {MOST_FALTERS} times while it soaked"),
+                    )),
+                    _ => self.is_overdue(since).then(|| {
+                        let deadline = self.facts.spec.progress_deadline;
+                        about("DeadlineExceeded", format!("it was not healthy within {deadline}"))
+                    }),
+                };
                 let returning =
                     matches!(self.state.course, Course::Returning(_) | Course::Reverting);
                 match (overdue, &condition) {
+                    (_, Condition::Crashing(pod)) if watched && !returning => Verdict::Crashing(
+                        about("CrashLoop", format!("its new pod {pod} keeps crashing")),
+                    ),
                     (Some(problem), _) if !vouches || returning => {
-                        if consumer.was_healthy {
+                        if consumer.baseline == Baseline::Healthy {
                             self.note(about("NotRecovered", problem.message));
                         }
                         return counts && !returning;
                     }
-                    (_, Condition::Crashing(pod)) if !returning => Some(Verdict::Crashing(about(
-                        "CrashLoop",
-                        format!("its new pod {pod} keeps crashing"),
-                    ))),
-                    (overdue, _) => overdue.map(Verdict::Overdue),
+                    (Some(problem), _) => Verdict::Overdue(problem),
+                    (None, _) if !vouches && self.clock.elapsed(since, UNSETTLED_WAIT) => {
+                        return true;
+                    }
+                    (None, _) => rolling,
                 }
             }
         };
-        match (&finding.verdict, setback) {
-            _ if !vouches => {}
-            (Verdict::Crashing(_), _) | (Verdict::Overdue(_), Some(Verdict::Refused(_))) => {}
-            (_, Some(setback)) => finding.verdict = setback,
-            (Verdict::Healthy { .. }, None) => {
-                finding.verdict = Verdict::Rolling(consumer.workload.clone());
-            }
-            _ => {}
+        if watched && verdict.gravity() > finding.verdict.gravity() {
+            finding.verdict = verdict;
         }
         true
-    }
-
-    fn condition(&self, consumer: &mut Consumer, health: &Health, stage: usize) -> Condition {
-        if let Some(restart) = consumer.restart.as_mut().filter(|restart| !restart.done) {
-            if !health.stamped {
-                return match restart.attempts {
-                    0 => Condition::Owed,
-                    _ if health.patching || health.lagging => {
-                        health.refusal.clone().map_or(Condition::Rolling, Condition::Refused)
-                    }
-                    made if !self.clock.elapsed(consumer.since, self.patience(made)) => {
-                        Condition::Rolling
-                    }
-                    MOST_ATTEMPTS.. => Condition::Reverted,
-                    _ => Condition::Owed,
-                };
-            }
-            restart.done = !health.lagging && (health.rolled || health.inert);
-        }
-        if health.lagging {
-            return Condition::Rolling;
-        }
-        if health.inert {
-            return Condition::Inert;
-        }
-        if let Some(up) = &consumer.up {
-            // Pods that an autoscaler has just added are no sign of ill health.
-            if up.template == health.template
-                && health.available >= up.replicas.min(health.desired)
-                && health.crashes <= up.crashes
-                && health.crash_loop.is_none()
-            {
-                return Condition::Up(up.since);
-            }
-            // One that keeps faltering gets no new deadline, and so fails in the end.
-            let steady = self.facts.soak(stage).max(SHORTEST_SOAK).min(self.facts.deadline());
-            if self.clock.elapsed(up.since, steady) {
-                consumer.since = self.clock.now;
-            }
-            consumer.up = None;
-            self.clock.step_again();
-        } else if health.rolled && health.crash_loop.is_none() {
-            let (since, template) = (self.clock.now, health.template.clone());
-            consumer.up =
-                Some(Up { since, template, replicas: health.desired, crashes: health.crashes });
-            return Condition::Up(since);
-        }
-        health.crash_loop.clone().map_or(Condition::Rolling, Condition::Crashing)
-    }
-
-    /// A stamp that was removed is dealt with before the deadline could blame the revision for it.
-    fn patience(&self, attempts: u8) -> Duration {
-        pause_after(attempts).min(self.facts.deadline())
     }
 
     fn is_overdue(&self, since: Timestamp) -> bool {

@@ -183,10 +183,15 @@ impl Engine {
             if matches!(access, Access::Connecting) {
                 self.rollouts.outdated.insert(owner.clone());
             }
-            let tally = tally(state, owner);
-            let obstacle = tally.problems().find(|(standing, ..)| *standing < Standing::Synced);
-            let obstacle = obstacle.map(|(_, key, problem)| problem.clone().about(key));
-            sites.push(Site { member, life: state.id.life, access, holds: holds(tally), obstacle });
+            let site = Site {
+                member,
+                life: state.id.life,
+                access,
+                holds: false,
+                stuck: Vec::new(),
+                obstacle: None,
+            };
+            sites.push(with_holdings(site, plan, tally(state, owner)));
         }
         sites.sort_unstable_by(|a, b| a.member.name.cmp(&b.member.name));
         sites
@@ -208,12 +213,20 @@ impl Engine {
     }
 }
 
-/// An immediate source that is missing on the host is no fault of the member, nor of the revision.
-fn holds(tally: &Tally) -> bool {
-    let excused = tally.problems().filter(|(standing, _, problem)| {
-        *standing == Standing::Failed && !problem.object.is_empty()
-    });
-    tally.count(Standing::Synced) as usize + excused.count() == tally.wanted() as usize
+/// Trouble with an immediate copy is no fault of the revision, and must not hold it or its undoing up.
+fn with_holdings(mut site: Site, plan: &Plan, tally: &Tally) -> Site {
+    let immediate = plan.due(&site.member.name)[0];
+    for (standing, key, problem) in tally.problems().filter(|(it, ..)| *it < Standing::Synced) {
+        let is_immediate = immediate.is_some_and(|it| it.item_at(&site.member, key).is_some());
+        if is_immediate && standing != Standing::Pending {
+            site.stuck.push(key.clone());
+        } else {
+            site.obstacle.get_or_insert_with(|| problem.clone().about(key));
+        }
+    }
+    site.holds =
+        tally.count(Standing::Synced) as usize + site.stuck.len() == tally.wanted() as usize;
+    site
 }
 
 impl Link for Executor {

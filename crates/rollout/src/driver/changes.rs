@@ -120,8 +120,13 @@ impl Holdings {
         self.last.is_some()
     }
 
+    /// Whether the parcel that the last change was worked out for has `key`.
+    pub(super) fn offers(&self, key: &ObjectKey) -> bool {
+        self.offered.as_ref().or(self.last.as_ref()).is_some_and(|parcel| parcel.get(key).is_some())
+    }
+
     pub(super) fn remember(&mut self, parcel: Parcel) {
-        self.last = Some(parcel);
+        (self.last, self.offered) = (Some(parcel), None);
     }
 }
 

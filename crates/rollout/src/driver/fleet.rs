@@ -9,7 +9,7 @@ use confed_api::Problem;
 use confed_client::Cause;
 use confed_model::{MemberName, ObjectKey};
 use confed_planner::{
-    Due, Member,
+    Assignment, Content, Due, Member,
     rollout::{MemberFacts, Reach, Revision, State, stage_of},
 };
 use jiff::Timestamp;
@@ -34,6 +34,8 @@ pub(super) struct Fleet {
     pub(super) epoch: u64,
     /// Some member is due something else than in that release.
     pub(super) altered: bool,
+    /// The staged sources were rolled back.
+    rejected: bool,
 }
 
 /// One member.
@@ -90,6 +92,7 @@ impl Fleet {
                 stage,
                 reach: seat.reach.clone(),
                 holds,
+                stuck: site.stuck.clone(),
                 obstacle: site.obstacle.clone(),
             })
         });
@@ -134,6 +137,21 @@ impl Fleet {
         }
     }
 
+    pub(super) fn set_rejected(&mut self, rejected: bool) {
+        self.altered |= std::mem::replace(&mut self.rejected, rejected) != rejected;
+    }
+
+    /// What the members are due. `keep` is the last known good.
+    pub(super) fn assignment(&self, keep: Option<Arc<Content>>) -> Assignment {
+        let mut assignment = Assignment::default();
+        assignment
+            .due
+            .extend(self.seats.iter().map(|(name, seat)| (name.clone(), seat.due.clone())));
+        assignment.keep.extend(keep);
+        assignment.rejected = self.rejected;
+        assignment
+    }
+
     /// Makes every member due the newest immediate sources, with nothing on record.
     pub(super) fn release_immediate(&mut self, situation: &Situation) {
         self.seat(situation);
@@ -173,7 +191,9 @@ impl Seat {
         let addresses =
             |due: &Due| [&due.immediate, &due.staged].map(|it| it.as_ref().map(Arc::as_ptr));
         let changed = addresses(&due) != addresses(&self.due);
-        self.epoch = if changed { epoch } else { self.epoch };
+        if changed {
+            (self.epoch, self.pulse) = (epoch, Pulse::default());
+        }
         (self.due, self.revision) = (due, revision);
         changed
     }

@@ -167,6 +167,7 @@ impl Task {
         let stored = if changed { self.save(&stored, state).await? } else { stored };
         self.context.bell.set_attentive(stored.state.follows_workloads());
         self.fleet.release(sources, &stored.state, &self.library, &step.released);
+        self.fleet.set_rejected(stored.state.rejects(stock.newest.as_ref()));
         self.fleet.stamp(&self.context, &stored.state, std::mem::take(&mut step.restarts));
         for problem in &stock.repairs {
             self.announce(true, &problem.reason, &problem.message);
@@ -183,6 +184,7 @@ impl Task {
             && let Err(error) = self.context.archive().trim(Some(&stored)).await
         {
             tracing::warn!(propagation = %self.context.owner, %error, "cannot delete old checkpoints");
+            self.untidy = true;
         }
         let timer = step.wake.map(|wake| wake.duration_since(now).try_into().unwrap_or_default());
         let pauses = [timer, settling, stock.retry, changed.then_some(Duration::ZERO)];
@@ -197,7 +199,12 @@ impl Task {
         if let Some(stored) = &self.stored {
             return Ok(stored.clone());
         }
-        Ok(self.stored.insert(self.context.archive().load_state().await?).clone())
+        let stored = self.context.archive().load_state().await?;
+        // The salt is stored before any checkpoint is named with it.
+        if !stored.exists() {
+            return self.save(&stored, State::default()).await;
+        }
+        Ok(self.stored.insert(stored).clone())
     }
 
     async fn save(&mut self, previous: &Stored, state: State) -> Result<Stored, StorageError> {

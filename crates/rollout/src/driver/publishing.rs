@@ -5,7 +5,7 @@ use std::sync::Arc;
 use confed_api::{Problem, RolloutPhase};
 use confed_model::ObjectKey;
 use confed_planner::{
-    Assignment, Content,
+    Content,
     rollout::{Progress, Reach},
 };
 
@@ -84,13 +84,8 @@ impl Publisher {
             }
             Some(last) => Arc::clone(&last.assignment),
             None => {
-                let mut assignment = Assignment::default();
-                assignment.due.extend(
-                    fleet.seats.iter().map(|(name, seat)| (name.clone(), seat.due.clone())),
-                );
-                assignment.keep.extend(keep);
                 (fleet.epoch, fleet.altered) = (fleet.epoch + 1, false);
-                Arc::new(assignment)
+                Arc::new(fleet.assignment(keep))
             }
         };
         self.series.set_phase(progress.status.phase);

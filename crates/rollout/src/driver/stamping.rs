@@ -17,11 +17,14 @@ use super::{
 };
 use crate::Link;
 
+const MOST_CAUSES: usize = 3;
 const MOST_REFUSALS: usize = 5;
 
-/// A stamp, from its first request until the member's watch shows what came of it.
+/// The requests for one stamp on one workload.
 pub(super) struct Stamping {
     stamp: String,
+    /// It was written, and the member's watch has caught up with that.
+    pub(super) shown: bool,
     outcome: Arc<Mutex<Outcome>>,
     _task: AbortOnDropHandle<()>,
 }
@@ -36,7 +39,7 @@ struct Outcome {
 
 impl Stamping {
     pub(super) fn refusal(&self) -> Option<Problem> {
-        self.outcome.lock().refusal.clone()
+        self.outcome.lock().refusal.clone().filter(|_| !self.shown)
     }
 }
 
@@ -53,8 +56,10 @@ impl Fleet {
             let (workload, stamp, outcome) =
                 (order.workload.clone(), order.stamp.clone(), Arc::default());
             let task = tokio::spawn(restart(context, link, order, Arc::clone(&outcome)));
-            seat.stampings
-                .insert(workload, Stamping { stamp, outcome, _task: AbortOnDropHandle::new(task) });
+            seat.stampings.insert(
+                workload,
+                Stamping { stamp, shown: false, outcome, _task: AbortOnDropHandle::new(task) },
+            );
         }
     }
 
@@ -69,21 +74,21 @@ impl Fleet {
 }
 
 impl Seat {
-    /// Forgets the stampings that the watch has caught up with, or that may not go on.
+    /// Marks the stampings that the watch has caught up with, and drops those that may not go on.
     pub(super) fn review_stampings(&mut self, now: Timestamp) {
         let mut stampings = std::mem::take(&mut self.stampings);
         let mut was_refused = false;
         stampings.retain(|key, stamping| {
             let Some(index) = self.index(key.namespace()) else { return false };
             let (index, outcome) = (index.lock(), stamping.outcome.lock());
-            let open = index.workload(key).is_some_and(|workload| match &outcome.written {
-                Some((uid, generation)) => {
-                    *uid == workload.uid && workload.generation < *generation
-                }
-                None => !workload.exempt && !matches!(self.reach, Reach::Unreachable(_)),
-            });
-            was_refused |= !open && outcome.refusal.is_some();
-            open
+            let Some(workload) = index.workload(key) else { return false };
+            let Some((uid, generation)) = &outcome.written else {
+                return !workload.exempt && !matches!(self.reach, Reach::Unreachable(_));
+            };
+            let shown = *uid != workload.uid || workload.generation >= *generation;
+            was_refused |= shown && !stamping.shown && outcome.refusal.is_some();
+            stamping.shown |= shown;
+            true
         });
         self.stampings = stampings;
         // The time that a restart was held up is not counted against the revision.
@@ -106,10 +111,12 @@ fn restart(
     let patch = json!({"spec": {"template": {"metadata": {"annotations": annotations}}}});
     let operation = Operation::new(order.workload.clone(), Action::Patch(patch.to_string().into()))
         .at_version("v1");
+    let causes: Vec<_> = order.causes.iter().take(MOST_CAUSES).map(ToString::to_string).collect();
+    let more = if order.causes.len() > MOST_CAUSES { " and more" } else { "" };
     let message = format!(
-        "Restarted by confed, because {} changed ({})",
-        order.because,
-        context.owner.describe()
+        "Restarted for {}, because {}{more} changed",
+        context.owner.describe(),
+        causes.join(", ")
     );
     let (bell, restarts) =
         (Arc::clone(&context.bell), context.shared.metrics.restarts(&order.member));

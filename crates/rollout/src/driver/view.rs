@@ -44,9 +44,18 @@ impl World for View<'_> {
         seat.change(parcel, revision, last, &self.context.bell)
     }
 
-    fn answers(&mut self, member: &MemberName, since: Timestamp) -> bool {
+    fn answers(
+        &mut self,
+        member: &MemberName,
+        workloads: Vec<ObjectKey>,
+        since: Timestamp,
+    ) -> bool {
         let seat = self.fleet.seats.get_mut(member);
-        seat.is_some_and(|seat| seat.answers(since, self.now, &self.context.bell))
+        seat.is_some_and(|seat| seat.answers(workloads, since, self.now, &self.context.bell))
+    }
+
+    fn gives(&self, member: &MemberName, object: &ObjectKey) -> bool {
+        self.fleet.seats.get(member).is_some_and(|seat| seat.holdings.offers(object))
     }
 
     fn configuration(&mut self, member: &MemberName, revision: &Revision) -> Vec<ObjectKey> {
@@ -88,7 +97,8 @@ impl World for View<'_> {
             workload.health(index.ailing_pods(key.namespace()), stamp, since, self.now);
         health.lagging = written.is_some() && written != workload.requested;
         if let Some(stamping) = seat.stampings.get(key) {
-            (health.patching, health.refusal) = (true, stamping.refusal());
+            (health.patching, health.patched) = (!stamping.shown, stamping.shown);
+            health.refusal = stamping.refusal();
         }
         Some(health)
     }

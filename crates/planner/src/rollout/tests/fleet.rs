@@ -1,5 +1,6 @@
 //! Members that hold one ConfigMap and one Secret, and run workloads that read both.
 
+use confed_api::Problem;
 use confed_model::{Kind, MemberName, ObjectKey};
 use jiff::Timestamp;
 
@@ -18,6 +19,9 @@ pub(super) struct App {
     pub(super) runs: Data,
     pub(super) started: i64,
     pub(super) restarts: usize,
+    /// The member refuses to stamp it, and a request for that is open.
+    pub(super) refuses: bool,
+    pub(super) refusing: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -55,7 +59,14 @@ fn fingerprint(revision: Option<&Revision>, secret: u32) -> String {
 
 impl Site {
     pub(super) fn new(number: usize, stage: usize, apps: usize) -> Self {
-        let app = App { stamp: None, runs: (None, 0), started: -START, restarts: 0 };
+        let app = App {
+            stamp: None,
+            runs: (None, 0),
+            started: -START,
+            restarts: 0,
+            refuses: false,
+            refusing: false,
+        };
         let name = format!("m{number}").as_str().into();
         Self { name, stage, up: true, silent: false, holds: (None, 0), apps: vec![app; apps] }
     }
@@ -107,7 +118,11 @@ impl World for Fleet {
         Some(change)
     }
 
-    fn answers(&mut self, member: &MemberName, _: Timestamp) -> bool {
+    fn gives(&self, _: &MemberName, _: &ObjectKey) -> bool {
+        true
+    }
+
+    fn answers(&mut self, member: &MemberName, _: Vec<ObjectKey>, _: Timestamp) -> bool {
         !self.site(member).silent
     }
 
@@ -138,7 +153,9 @@ impl World for Fleet {
             ailing: crashing,
             template: app.stamp.clone().unwrap_or_default(),
             desired: 1,
-            available: 1,
+            available: u32::from(app.runs.0.is_none() || site.is_rolled(app, self.second)),
+            patching: app.refusing,
+            refusal: app.refusing.then(|| Problem::new("RestartRefused", "no")),
             crash_loop: (stamped && crashing).then(|| "pod".into()),
             ..Health::default()
         })

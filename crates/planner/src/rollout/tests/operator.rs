@@ -132,6 +132,11 @@ impl Operator {
             self.state = state;
         }
         if crash.is_some() {
+            self.fleet
+                .sites
+                .iter_mut()
+                .flat_map(|site| &mut site.apps)
+                .for_each(|it| it.refusing = false);
             self.state = serde_json::from_value(json!(self.state)).unwrap();
             (self.due, self.clear_since, self.told) = Default::default();
             return;
@@ -150,6 +155,10 @@ impl Operator {
                     "restarted before the write"
                 );
                 let app = &mut site.apps[order.workload.name().parse::<usize>().unwrap()];
+                app.refusing = app.refuses;
+                if app.refuses {
+                    continue;
+                }
                 assert_ne!(app.stamp.as_ref(), Some(&order.stamp), "stamped twice");
                 (app.stamp, app.runs) = (Some(order.stamp.clone()), site.holds.clone());
                 (app.started, app.restarts) = (self.fleet.second, app.restarts + 1);
@@ -172,7 +181,7 @@ impl Operator {
             let holds = site.up
                 && self.due.get(&name) == Some(&site.holds)
                 && site.holds.0.as_ref() == self.state.due(&name);
-            MemberFacts { name, stage: site.stage, reach, holds, obstacle: None }
+            MemberFacts { name, stage: site.stage, reach, holds, stuck: Vec::new(), obstacle: None }
         });
         members.collect()
     }

@@ -1,9 +1,9 @@
 //! Single cases, at the edges of the rules.
 
-use confed_api::RolloutPhase::{AwaitingApproval, Complete, Progressing, RolledBack};
+use confed_api::RolloutPhase::{AwaitingApproval, Complete, Paused, Progressing, RolledBack};
 use serde_json::json;
 
-use super::operator::Operator;
+use super::operator::{Crash, Operator};
 use crate::rollout::{
     orders::{APPROVE, SKIP},
     state::Course,
@@ -114,4 +114,66 @@ fn a_member_that_has_gone_silent_unnoticed_neither_fails_nor_passes() {
         operator.run(100);
         assert_eq!((operator.phase(), operator.held()[1]), (Progressing, "good-0"));
     }
+}
+
+#[test]
+fn a_workload_that_was_merely_rolling_still_fails_a_revision_by_its_crash_loop() {
+    let spec = json!({"stages": [{}], "allowNoConsumers": true});
+    let mut operator = Operator::new(spec, &[(0, 1), (1, 1)]);
+    operator.fleet.sites[0].apps[0].started = i64::MAX / 2;
+    operator.newest = "crash-0-1".into();
+    operator.run(100);
+    assert_eq!((operator.phase(), &*operator.progress.status.stage), (RolledBack, "s0"));
+}
+
+#[test]
+fn a_newer_edit_does_not_release_the_restarts_of_a_revision_that_failed() {
+    let spec =
+        json!({"stages": [{"soak": "100s"}], "onFailure": "Pause", "maxConcurrentRestarts": 1});
+    let mut operator = Operator::new(spec, &[(0, 1), (1, 3)]);
+    operator.newest = "crash-1-1".into();
+    operator.run(200);
+    assert_eq!(operator.phase(), Paused);
+    // Its one crashing workload is mended by hand, which frees the slot.
+    operator.fleet.sites[1].apps[0].runs.0 = None;
+    operator.newest = "good-2".into();
+    operator.run(50);
+    let restarts: Vec<_> = operator.fleet.sites[1].apps.iter().map(|app| app.restarts).collect();
+    assert_eq!(restarts, [1, 0, 0]);
+}
+
+#[test]
+fn losing_a_pod_starts_the_soak_again_and_the_third_time_fails_the_revision() {
+    let spec = json!({"stages": [{"soak": "100s"}], "progressDeadline": "60s"});
+    let mut operator = Operator::new(spec, &[(0, 1), (1, 1)]);
+    operator.newest = "good-1".into();
+    operator.run(62);
+    for _ in 0..3 {
+        assert_eq!((operator.phase(), operator.held()), (Progressing, vec!["good-1", "good-0"]));
+        operator.fleet.sites[0].apps[0].started = operator.fleet.second;
+        operator.wake = Some(operator.fleet.now());
+        operator.run(80);
+    }
+    assert_eq!(
+        (operator.phase(), &*operator.progress.problems[0].reason),
+        (RolledBack, "Flapping")
+    );
+}
+
+#[test]
+fn a_refused_restart_gives_way_to_others_and_is_never_given_up() {
+    let mut operator = Operator::new(json!({"maxConcurrentRestarts": 1}), &[(0, 2)]);
+    let restarts = |operator: &Operator| {
+        operator.fleet.sites[0].apps.iter().map(|app| app.restarts).collect::<Vec<_>>()
+    };
+    operator.fleet.sites[0].apps[0].refuses = true;
+    operator.fleet.secret += 1;
+    operator.run(60);
+    assert_eq!(restarts(&operator), [0, 1]);
+    for leader in 0..5 {
+        operator.fleet.sites[0].apps[0].refuses = leader < 4;
+        operator.tick(Some(Crash::AfterStoring), |_| true);
+        operator.run(20);
+    }
+    assert_eq!(restarts(&operator), [1, 1]);
 }

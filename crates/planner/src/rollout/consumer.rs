@@ -1,0 +1,218 @@
+//! What is remembered of one workload, and how it stands. Its JSON is a stored format.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use confed_api::Problem;
+use confed_model::ObjectKey;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Health, Revision, clock::Clock};
+
+/// How often a stamp may be removed before confed gives up on that workload.
+pub(super) const MOST_REVERTS: u8 = 3;
+/// How often a workload may fall over in one soak before it counts as failed.
+pub(super) const MOST_FALTERS: u8 = 3;
+/// How long after a request a stamp that is not there counts as lost or removed.
+pub(super) const STAMP_PATIENCE: Duration = Duration::from_secs(4);
+
+/// A workload that a change concerns.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Consumer {
+    pub(super) workload: ObjectKey,
+    pub(super) baseline: Baseline,
+    /// A revision concerns it, and not only an immediate source.
+    pub(super) judges: bool,
+    /// When the latest change was released.
+    pub(super) changed: Timestamp,
+    /// When its deadline began.
+    pub(super) since: Timestamp,
+    pub(super) restart: Option<Restart>,
+    pub(super) up: Option<Up>,
+    /// How often it went down again before a soak was over.
+    pub(super) falters: u8,
+}
+
+/// How a workload stood before the first of the changes that it has not come through yet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) enum Baseline {
+    Healthy,
+    /// Serving, but rolling or scaling. Only a crash loop can be laid to the change.
+    Unsettled,
+    Unhealthy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) enum Origin {
+    Staged,
+    Immediate,
+}
+
+/// Objects whose data changed.
+pub(super) type Causes = BTreeSet<(ObjectKey, Origin)>;
+
+/// The intent to restart a workload.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Restart {
+    /// Goes on the pod template. Setting it again changes nothing, so a retry is no second restart.
+    pub(super) stamp: String,
+    pub(super) causes: Causes,
+    /// The revision that its pods run. A return to that makes the restart needless.
+    pub(super) runs: Option<Revision>,
+    pub(super) phase: Phase,
+    /// How often it was ordered, whatever came of that.
+    pub(super) tries: u8,
+    /// How often the stamp was written and then removed.
+    pub(super) reverts: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Phase {
+    Owed,
+    /// Stored before the request goes.
+    Sent,
+    Landed,
+    /// It has rolled with the stamp.
+    Done,
+}
+
+/// A workload as it was when it had fully rolled.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Up {
+    since: Timestamp,
+    template: String,
+    replicas: u32,
+    crashes: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Condition {
+    Owed,
+    Rolling,
+    Up(Timestamp),
+    /// This new pod is in a crash loop.
+    Crashing(String),
+    /// It has gone down too often.
+    Flapping,
+    Refused(Problem),
+    /// It replaces no pods, so it shows nothing either way.
+    Inert,
+    /// Something keeps taking its stamp away.
+    Reverted,
+    Gone,
+}
+
+impl Baseline {
+    pub(super) fn of(health: &Health) -> Self {
+        match health {
+            Health { ailing: true, .. } | Health { inert: true, .. } => Self::Unhealthy,
+            Health { rolled: true, .. } => Self::Healthy,
+            Health { available: 1.., .. } => Self::Unsettled,
+            _ => Self::Unhealthy,
+        }
+    }
+}
+
+impl Restart {
+    pub(super) fn new(stamp: String, causes: Causes, runs: Option<Revision>) -> Self {
+        Self { stamp, causes, runs, phase: Phase::Owed, tries: 0, reverts: 0 }
+    }
+
+    /// Whether nothing but a revision calls for it.
+    pub(super) fn is_staged(&self) -> bool {
+        self.causes.iter().all(|(_, origin)| *origin == Origin::Staged)
+    }
+
+    /// How it stands until the stamp is on the workload. `overdue` says that it should be by now.
+    fn unstamped(&mut self, health: &Health, overdue: impl FnOnce() -> bool) -> Condition {
+        if self.phase == Phase::Owed {
+            return Condition::Owed;
+        }
+        if health.patching || health.lagging {
+            return health.refusal.clone().map_or(Condition::Rolling, Condition::Refused);
+        }
+        if !overdue() {
+            return Condition::Rolling;
+        }
+        // A request that an outage or a change of leader swallowed is no sign of a fight.
+        self.reverts += u8::from(self.phase == Phase::Landed || health.patched);
+        self.phase = Phase::Owed;
+        if self.reverts >= MOST_REVERTS { Condition::Reverted } else { Condition::Owed }
+    }
+}
+
+impl Consumer {
+    pub(super) fn new(workload: ObjectKey, baseline: Baseline, now: Timestamp) -> Self {
+        let (restart, up) = (None, None);
+        Self {
+            workload,
+            baseline,
+            judges: false,
+            changed: now,
+            since: now,
+            restart,
+            up,
+            falters: 0,
+        }
+    }
+
+    /// Whether the revision is to blame if it does not come up.
+    pub(super) fn vouches(&self) -> bool {
+        self.judges && self.baseline == Baseline::Healthy
+    }
+
+    /// Takes in `health`. Going down after being up for `steady` is not held against it.
+    pub(super) fn observe(
+        &mut self,
+        health: &Health,
+        clock: &Clock,
+        steady: Duration,
+        deadline: Duration,
+    ) -> Condition {
+        if let Some(restart) = self.restart.as_mut().filter(|restart| restart.phase != Phase::Done)
+        {
+            if !health.stamped {
+                if restart.tries == 0 && self.baseline == Baseline::Unsettled {
+                    self.baseline = self.baseline.min(Baseline::of(health));
+                }
+                // A stamp that is missing is dealt with before the deadline could blame the revision.
+                let patience = STAMP_PATIENCE.min(deadline);
+                return restart.unstamped(health, || clock.elapsed(self.since, patience));
+            }
+            let done = !health.lagging && (health.rolled || health.inert);
+            restart.phase = if done { Phase::Done } else { Phase::Landed };
+        }
+        if health.lagging {
+            return Condition::Rolling;
+        }
+        if health.inert {
+            return Condition::Inert;
+        }
+        if let Some(up) = &self.up {
+            let same = up.template == health.template;
+            // Pods that an autoscaler has just added are no sign of ill health.
+            if same
+                && health.available >= up.replicas.min(health.desired)
+                && health.crashes <= up.crashes
+                && health.crash_loop.is_none()
+            {
+                return Condition::Up(up.since);
+            }
+            let earlier = if clock.elapsed(up.since, steady) { 0 } else { self.falters };
+            (self.falters, self.since, self.up) = (earlier + u8::from(same), clock.now, None);
+        }
+        if let Some(pod) = &health.crash_loop {
+            return Condition::Crashing(pod.clone());
+        }
+        if self.falters >= MOST_FALTERS {
+            return Condition::Flapping;
+        }
+        if !health.rolled {
+            return Condition::Rolling;
+        }
+        let (since, template) = (clock.now, health.template.clone());
+        self.up = Some(Up { since, template, replicas: health.desired, crashes: health.crashes });
+        Condition::Up(since)
+    }
+}
