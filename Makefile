@@ -4,6 +4,8 @@ CARGO ?= cargo
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 # Extra arguments for `make test`, `make test-e2e`, `make soak` and `make bench`.
 ARGS ?=
+# Most tests wait on servers, so more of them can run than there are cores.
+export RUST_TEST_THREADS ?= 5
 
 .PHONY: help tools demo test test-oldest test-e2e soak bench lint generate dist test-dist
 

@@ -18,7 +18,9 @@ use tokio::time::Instant;
 use super::{Engine, Input, member::MemberState};
 
 /// While copies are on their way, a status waits this long for them, so that one write tells it all.
-const PATIENCE: Duration = Duration::from_secs(4);
+const PATIENCE: Duration = Duration::from_millis(3800);
+/// And then this long for a moment with none on its way, so that steady edits do not make Ready flap.
+const LULL: Duration = Duration::from_millis(700);
 /// The least time between two writes of one status.
 const SPACING: Duration = Duration::from_millis(500);
 /// For this long after a start, a stored status stands while the members come into view.
@@ -71,7 +73,7 @@ impl Engine {
             if self.statuses.writing.len() >= WRITES_IN_FLIGHT || !self.gate.is_open() {
                 break;
             }
-            if self.write_status(&owner, now >= since + PATIENCE, now) {
+            if self.write_status(&owner, now >= since + PATIENCE + LULL, now) {
                 self.statuses.changed.remove(&owner);
             }
         }

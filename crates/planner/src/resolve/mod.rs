@@ -1,19 +1,27 @@
 //! From a Propagation and the host's objects to a [`Plan`].
 
+mod checks;
+mod items;
+
 use std::{
     collections::{HashMap, HashSet},
     sync::Arc,
 };
 
-use confed_api::{Labels, Problem, Selector, Source, SourceRollout};
-use confed_model::{Kind, ObjectKey, ResourceVersion, marks};
+use confed_api::{Labels, Problem, Selector, Source};
+use confed_model::{Kind, ObjectKey, ResourceVersion};
 use serde::Deserialize;
 use serde_json::Value;
 
+pub(crate) use self::items::rebuild;
+use self::{
+    checks::{check_source, invalid_selectors},
+    items::{failed_item, is_staged, item, item_key, refusal, stages},
+};
 use crate::{
     Content, Found, Host, Installation, Item, Lookup, Plan, Policy,
-    content::{Origin, TARGET_NAMESPACES},
-    copy::{Body, build, dependencies, never_copied},
+    content::Origin,
+    copy::{Body, dependencies, never_copied},
     plan::Gap,
 };
 
@@ -72,36 +80,6 @@ pub fn resolve(
     }
 }
 
-/// Rebuilds the items of one source that changed in place. `None` if the plan must be resolved anew.
-pub(crate) fn rebuild(plan: &Plan, source: &ObjectKey, object: &Value) -> Option<Vec<Item>> {
-    let spec = &plan.policy.spec;
-    if plan.overlaps
-        || spec.rollout.is_some()
-        || spec.sources.iter().any(|rule| {
-            rule.with_dependencies
-                || rule.namespace_selector.is_some() && source.kind().as_str() == "Namespace"
-        })
-    {
-        return None;
-    }
-    let mut items = Vec::new();
-    for (position, rule) in spec.sources.iter().enumerate() {
-        let old = plan.immediate.items.get(&item_key(&plan.policy, source, Some(rule)));
-        let Some(old) =
-            old.filter(|old| old.source == *source && old.origin.rule == Some(position))
-        else {
-            continue;
-        };
-        let same_version = object["apiVersion"] == *rule.api_version;
-        let new = item(&plan.policy, source, object, Some(position));
-        if !same_version || old.body.is_err() || new.body.is_err() {
-            return None;
-        }
-        items.push(new);
-    }
-    Some(items).filter(|items| !items.is_empty())
-}
-
 struct Resolver<'a> {
     installation: &'a Installation,
     policy: &'a Policy,
@@ -125,7 +103,7 @@ impl Resolver<'_> {
     }
 
     fn add_source(&mut self, position: usize, rule: &Source) {
-        let namespaces = match self.check(rule) {
+        let namespaces = match check_source(self.installation, self.policy, rule) {
             Ok(()) => self.namespaces_of(rule),
             Err(problem) => {
                 self.problems.push(problem.about(format!("sources[{position}]")));
@@ -149,39 +127,6 @@ impl Resolver<'_> {
                 None => self.add_gap(rule, lookup.namespace.as_deref()),
             }
         }
-    }
-
-    /// The schema refuses most of this too, but what is stored need not have passed today's schema.
-    fn check(&self, rule: &Source) -> Result<(), Problem> {
-        let kind = rule.group_kind();
-        let invalid = |message: &str| Err(Problem::new("InvalidSource", message));
-        if kind.group() == marks::GROUP {
-            return invalid("confed's own resources are never copied");
-        }
-        if !self.installation.allowed_kinds.contains(&kind) {
-            let message = format!(
-                "{kind} is not an allowed kind; an administrator can add it to the chart's values, or with --allow-kind"
-            );
-            return Err(Problem::new("KindNotAllowed", message));
-        }
-        let reaches_out = rule.namespace.is_some()
-            || rule.namespace_selector.is_some()
-            || self.policy.spec.target.is_some();
-        if self.policy.owner.namespace().is_some()
-            && (reaches_out || kind.group() == "rbac.authorization.k8s.io")
-        {
-            return invalid("other namespaces and RBAC kinds need a ClusterPropagation");
-        }
-        if rule.name.is_some() == rule.selector.is_some()
-            || (rule.rename.is_some() && rule.name.is_none())
-        {
-            return invalid("give either name, which as needs, or selector");
-        }
-        rule.selector
-            .iter()
-            .chain(&rule.namespace_selector)
-            .try_for_each(Selector::validate)
-            .or_else(|error| invalid(&error))
     }
 
     /// The namespaces to read, in which `None` is the cluster scope. `None` if they are not known.
@@ -343,6 +288,7 @@ impl Resolver<'_> {
     /// When sources lead to one key, a name beats a selector, and either beats a dependency.
     fn insert(&mut self, mut item: Arc<Item>) {
         if !self.items.contains_key(&item.key) && !self.used.insert(item.source.clone()) {
+            self.overlaps = true;
             self.repeated += item.body.as_ref().map_or(0, Body::size);
             if self.repeated > MOST_REPEATED {
                 let message = "copies of sources under further names would take more than 16 MiB";
@@ -405,81 +351,4 @@ impl Resolver<'_> {
 
 fn namespaces(labels: String) -> Lookup {
     Lookup { kind: Kind::namespace(), version: "v1".into(), namespace: None, name: None, labels }
-}
-
-fn item_key(policy: &Policy, source: &ObjectKey, rule: Option<&Source>) -> ObjectKey {
-    let fans_out = policy.spec.target.is_some() && !source.namespace().is_empty();
-    match rule.and_then(|rule| rule.rename.as_deref()) {
-        None if !fans_out => source.clone(),
-        name => {
-            let namespace = if fans_out { TARGET_NAMESPACES } else { source.namespace() };
-            ObjectKey::new(source.kind().clone(), namespace, name.unwrap_or(source.name()))
-        }
-    }
-}
-
-fn item(policy: &Policy, source: &ObjectKey, object: &Value, position: Option<usize>) -> Item {
-    let rule = position.map(|position| &policy.spec.sources[position]);
-    let key = item_key(policy, source, rule);
-    let as_copied = serde_json::json!({"type": rule.and_then(|rule| rule.secret_type.as_ref())});
-    let refused = never_copied(source.kind(), source.name(), object)
-        .or_else(|| never_copied(key.kind(), key.name(), &as_copied));
-    let body = refused.map_or_else(|| build(source.kind(), object, rule), |why| Err(refusal(why)));
-    Item {
-        substitute: rule.is_some_and(|rule| rule.substitute),
-        origin: Origin { rule: position, version: ResourceVersion::of(object) },
-        ..Item::new(
-            key,
-            source.clone(),
-            rule.map_or("v1", Source::version),
-            body.map_err(|problem| problem.about(source)),
-        )
-    }
-}
-
-fn failed_item(
-    policy: &Policy,
-    source: &ObjectKey,
-    position: Option<usize>,
-    problem: Problem,
-) -> Item {
-    let rule = position.map(|position| &policy.spec.sources[position]);
-    let item = Item::new(
-        item_key(policy, source, rule),
-        source.clone(),
-        rule.map_or("v1", Source::version),
-        Err(problem.about(source)),
-    );
-    Item { origin: Origin { rule: position, ..Origin::default() }, ..item }
-}
-
-fn refusal(why: &str) -> Problem {
-    Problem::new("SourceRefused", format!("it is never copied: {why}"))
-}
-
-fn is_staged(policy: &Policy, item: &Item) -> bool {
-    stages(
-        policy,
-        item.key.kind(),
-        item.origin.rule.and_then(|position| policy.spec.sources[position].rollout),
-    )
-}
-
-fn stages(policy: &Policy, kind: &Kind, choice: Option<SourceRollout>) -> bool {
-    policy.spec.rollout.is_some()
-        && choice.map_or(!kind.is_secret(), |choice| choice == SourceRollout::Staged)
-}
-
-/// A malformed selector matches no member or namespace, which must not pass for a wish to prune.
-fn invalid_selectors(policy: &Policy) -> impl Iterator<Item = Problem> {
-    let spec = &policy.spec;
-    let overrides = spec.overrides.iter().filter_map(|rule| rule.placement.as_ref());
-    let stages =
-        spec.rollout.iter().flat_map(|rollout| &rollout.stages).map(|stage| &stage.placement);
-    let placements = [&spec.placement].into_iter().chain(overrides).chain(stages);
-    let selectors = placements
-        .flat_map(|placement| &placement.selector)
-        .chain(spec.target.iter().flat_map(|target| &target.namespace_selector));
-    selectors
-        .filter_map(|selector| Some(Problem::new("InvalidSelector", selector.validate().err()?)))
 }

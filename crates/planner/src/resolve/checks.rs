@@ -1,0 +1,57 @@
+//! What a spec may not ask for.
+
+use confed_api::{Problem, Selector, Source};
+use confed_model::marks;
+
+use crate::{Installation, Policy};
+
+/// The schema refuses most of this too, but what is stored need not have passed today's schema.
+pub(super) fn check_source(
+    installation: &Installation,
+    policy: &Policy,
+    rule: &Source,
+) -> Result<(), Problem> {
+    let kind = rule.group_kind();
+    let invalid = |message: &str| Err(Problem::new("InvalidSource", message));
+    if kind.group() == marks::GROUP {
+        return invalid("confed's own resources are never copied");
+    }
+    if !installation.allowed_kinds.contains(&kind) {
+        let message = format!(
+            "{kind} is not an allowed kind; an administrator can add it to the chart's values, or with --allow-kind"
+        );
+        return Err(Problem::new("KindNotAllowed", message));
+    }
+    let reaches_out = rule.namespace.is_some()
+        || rule.namespace_selector.is_some()
+        || policy.spec.target.is_some();
+    if policy.owner.namespace().is_some()
+        && (reaches_out || kind.group() == "rbac.authorization.k8s.io")
+    {
+        return invalid("other namespaces and RBAC kinds need a ClusterPropagation");
+    }
+    if rule.name.is_some() == rule.selector.is_some()
+        || (rule.rename.is_some() && rule.name.is_none())
+    {
+        return invalid("give either name, which as needs, or selector");
+    }
+    rule.selector
+        .iter()
+        .chain(&rule.namespace_selector)
+        .try_for_each(Selector::validate)
+        .or_else(|error| invalid(&error))
+}
+
+/// A malformed selector matches no member or namespace, which must not pass for a wish to prune.
+pub(super) fn invalid_selectors(policy: &Policy) -> impl Iterator<Item = Problem> {
+    let spec = &policy.spec;
+    let overrides = spec.overrides.iter().filter_map(|rule| rule.placement.as_ref());
+    let stages =
+        spec.rollout.iter().flat_map(|rollout| &rollout.stages).map(|stage| &stage.placement);
+    let placements = [&spec.placement].into_iter().chain(overrides).chain(stages);
+    let selectors = placements
+        .flat_map(|placement| &placement.selector)
+        .chain(spec.target.iter().flat_map(|target| &target.namespace_selector));
+    selectors
+        .filter_map(|selector| Some(Problem::new("InvalidSelector", selector.validate().err()?)))
+}
