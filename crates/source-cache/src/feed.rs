@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use confed_client::{Cause, Watch, WatchEvent};
-use confed_model::{Kind, ObjectKey, ResourceVersion};
+use confed_model::{Kind, ObjectKey};
 use futures::StreamExt;
-use parking_lot::RwLock;
 use serde_json::Value;
 use tokio::{
     sync::{Semaphore, watch},
@@ -13,10 +12,7 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{
-    entry::{Entry, slim},
-    index::Index,
-};
+use crate::{entry::Entry, relay::Relay};
 
 /// Fetches in flight for one kind. Each kind has its own, so a slow one delays no other.
 const CONCURRENT_FETCHES: usize = 16;
@@ -33,22 +29,22 @@ pub(crate) struct Coverage {
 pub(crate) struct Feed {
     pub(crate) coverage: watch::Receiver<Coverage>,
     pub(crate) fetches: Semaphore,
-    index: Arc<RwLock<Index>>,
+    pub(crate) relay: Arc<Relay>,
     _task: AbortOnDropHandle<()>,
 }
 
 impl Feed {
     pub(crate) fn start(kind: Kind, events: Watch) -> Self {
         let (sender, coverage) = watch::channel(Coverage::default());
-        let index = Arc::<RwLock<Index>>::default();
+        let relay = Arc::<Relay>::default();
         let _task =
-            AbortOnDropHandle::new(tokio::spawn(follow(kind, events, index.clone(), sender)));
-        Self { coverage, fetches: Semaphore::new(CONCURRENT_FETCHES), index, _task }
+            AbortOnDropHandle::new(tokio::spawn(follow(kind, events, relay.clone(), sender)));
+        Self { coverage, fetches: Semaphore::new(CONCURRENT_FETCHES), relay, _task }
     }
 
     /// The storage of an equal object that one of the feed's queries holds.
     pub(crate) fn held(&self, key: &ObjectKey, object: &Value) -> Option<Arc<Value>> {
-        let entries = self.index.read().candidates(key.namespace(), key.name());
+        let entries = self.relay.index.read().candidates(key.namespace(), key.name());
         let mut held = entries.iter().filter_map(|entry| entry.state.lock().contents.get(key));
         held.find(|held| **held == *object)
     }
@@ -62,32 +58,30 @@ pub(crate) struct Subscription {
 
 impl Subscription {
     pub(crate) fn new(feed: Arc<Feed>, entry: Arc<Entry>) -> Self {
-        feed.index.write().insert(&entry);
+        feed.relay.index.write().insert(&entry);
         Self { feed, entry }
     }
 }
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        self.feed.index.write().remove(&self.entry);
+        self.feed.relay.index.write().remove(&self.entry);
     }
 }
 
-async fn follow(
-    kind: Kind,
-    mut events: Watch,
-    index: Arc<RwLock<Index>>,
-    sender: watch::Sender<Coverage>,
-) {
+async fn follow(kind: Kind, mut events: Watch, relay: Arc<Relay>, sender: watch::Sender<Coverage>) {
     let mut last_failure = None;
     while let Some(event) = events.next().await {
         let before = *sender.borrow();
         let mut coverage = before;
         match event {
-            WatchEvent::Applied(object) => dispatch(&kind, &index, object, true),
-            WatchEvent::Deleted(object) => dispatch(&kind, &index, object, false),
+            WatchEvent::Applied(object) => relay.event(&kind, object, true),
+            WatchEvent::Deleted(object) => relay.event(&kind, object, false),
             WatchEvent::Synced(_) | WatchEvent::Resumed => {
-                coverage.epoch += u64::from(matches!(event, WatchEvent::Synced(_)));
+                if let WatchEvent::Synced(position) = event {
+                    relay.restart(position);
+                    coverage.epoch += 1;
+                }
                 coverage.down_since = None;
                 last_failure = None;
             }
@@ -104,15 +98,5 @@ async fn follow(
         if coverage != before {
             sender.send_replace(coverage);
         }
-    }
-}
-
-fn dispatch(kind: &Kind, index: &RwLock<Index>, object: Value, exists: bool) {
-    let Some(key) = ObjectKey::of(kind, &object) else { return };
-    let entries = index.read().candidates(key.namespace(), key.name());
-    let version = ResourceVersion::of(&object);
-    let object = (exists && !entries.is_empty()).then(|| slim(object));
-    for entry in entries {
-        entry.observe(&key, version, object.as_ref());
     }
 }

@@ -47,13 +47,13 @@ pub(crate) async fn keep_filled(host: Cluster, subscription: Subscription, ttl: 
             }
             Err(error) => Last::Failed { retry_at: Instant::now() + backoff.after(error) },
         };
-        entry.update(|state| {
-            state.finished = state.started;
-            match reply {
-                Ok((objects, version)) => state.contents.fetched(objects, version),
-                Err(error) => state.contents.fetch_failed(error),
-            }
-        });
+        match reply {
+            Ok((objects, version)) => feed.relay.fetched(entry, objects, version),
+            Err(error) => entry.update(|state| {
+                state.finished = state.started;
+                state.contents.fetch_failed(error)
+            }),
+        }
         entry.progress.notify_waiters();
         while !greet_and_check_demand(entry) {
             let due = next_fetch(last, *coverage.borrow_and_update(), ttl);

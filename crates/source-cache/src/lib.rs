@@ -3,6 +3,7 @@
 //! Each distinct [`Query`](confed_client::Query) is filled by a list of its own, and then kept
 //! current by one watch that all queries of its kind share. Objects that no query matches are
 //! dropped as they arrive, so memory follows what is referred to and not what the cluster holds.
+//! What one query's list brings also reaches the others, so none holds an older version than another.
 //! While that watch is not live, queries are fetched again each time their TTL runs out.
 //!
 //! ```no_run
@@ -26,6 +27,7 @@ mod feed;
 mod fill;
 mod index;
 mod reference;
+mod relay;
 mod selector;
 
 pub use cache::SourceCache;

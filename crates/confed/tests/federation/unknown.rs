@@ -168,3 +168,24 @@ async fn a_propagation_that_is_nested_too_deeply_to_parse_gets_one_status() {
     );
     fleet.host.kubectl(&["delete", "-n", &ns, "propagation/p"]).await.success();
 }
+
+#[tokio::test]
+async fn a_copy_does_not_go_back_when_it_passes_to_a_propagation_whose_source_is_stale() {
+    let (fleet, ns) = private("behind").await;
+    let (host, member) = (fleet.host_proxy(), &fleet.members[0]);
+    fill(&fleet.host, &ns, 1, "1").await;
+    fleet.propagate(&ns, "p", selected(json!({}))).await;
+    // Every watch is opened again, and those of ConfigMaps are never answered.
+    host.inject(Fault::Hang, |request| request.is_watch() && request.is_for("configmaps"));
+    host.reset_connections().await;
+    fill(&fleet.host, &ns, 1, "2").await;
+    let by_name = json!([{"kind": "ConfigMap", "namespace": ns, "name": "c0"}]);
+    fleet.propagate("", "rival", spec(by_name, json!({}))).await;
+    member.wait_data(&ns, "c0", v(2)).await;
+
+    fleet.host.delete("ClusterPropagation", "", "rival").await;
+    let owner = format!("{ns}/p");
+    let passed =
+        |copy: &serde_json::Value| copy["metadata"]["annotations"]["confed.dev/owner"] == owner;
+    assert_eq!(member.wait_for("ConfigMap", &ns, "c0", passed).await["data"], v(2));
+}
