@@ -36,8 +36,6 @@ metadata:
     app.kubernetes.io/name: confed
     app.kubernetes.io/instance: "confed"
     app.kubernetes.io/version: "0.1.0"
-data:
-  settings.yaml: ""
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -291,7 +289,7 @@ spec:
   matchConditions:
     - name: changes-what-confed-does
       expression: >-
-        oldObject == null || object.spec != oldObject.spec ||
+        object == null || oldObject == null || object.spec != oldObject.spec ||
         [object, oldObject].exists(version, version.metadata.?annotations.orValue({}).exists(key,
         key.startsWith('confed.dev/') &&
         object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]))
@@ -328,7 +326,7 @@ spec:
   matchConditions:
     - name: changes-what-confed-does
       expression: >-
-        oldObject == null || object.spec != oldObject.spec ||
+        object == null || oldObject == null || object.spec != oldObject.spec ||
         [object, oldObject].exists(version, version.metadata.?annotations.orValue({}).exists(key,
         key.startsWith('confed.dev/') &&
         object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]))
@@ -345,7 +343,7 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
-  name: confed-rights-configmap
+  name: confed-restart-workloads
   labels:
     app.kubernetes.io/name: confed
     app.kubernetes.io/instance: "confed"
@@ -361,22 +359,73 @@ spec:
   matchConditions:
     - name: changes-what-confed-does
       expression: >-
-        oldObject == null || object.spec != oldObject.spec ||
+        object == null || oldObject == null || object.spec != oldObject.spec ||
+        [object, oldObject].exists(version, version.metadata.?annotations.orValue({}).exists(key,
+        key.startsWith('confed.dev/') &&
+        object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]))
+  validations:
+    - expression: >-
+        !object.spec.?rollout.?restartWorkloads.orValue(false) ||
+        authorizer.group('apps').resource('deployments').namespace(request.namespace).check('patch').allowed()
+      reason: Forbidden
+      messageExpression: >-
+        'restartWorkloads needs the right to patch deployments.apps in the namespace ' + request.namespace +
+        ', which ' + request.userInfo.username + ' lacks'
+    - expression: >-
+        !object.spec.?rollout.?restartWorkloads.orValue(false) ||
+        authorizer.group('apps').resource('statefulsets').namespace(request.namespace).check('patch').allowed()
+      reason: Forbidden
+      messageExpression: >-
+        'restartWorkloads needs the right to patch statefulsets.apps in the namespace ' + request.namespace +
+        ', which ' + request.userInfo.username + ' lacks'
+    - expression: >-
+        !object.spec.?rollout.?restartWorkloads.orValue(false) ||
+        authorizer.group('apps').resource('daemonsets').namespace(request.namespace).check('patch').allowed()
+      reason: Forbidden
+      messageExpression: >-
+        'restartWorkloads needs the right to patch daemonsets.apps in the namespace ' + request.namespace +
+        ', which ' + request.userInfo.username + ' lacks'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: confed-rights-configmap
+  labels:
+    app.kubernetes.io/name: confed
+    app.kubernetes.io/instance: "confed"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [confed.dev]
+        apiVersions: [v1alpha1]
+        operations: [CREATE, UPDATE, DELETE]
+        resources: ["propagations"]
+  matchConditions:
+    - name: changes-what-confed-does
+      expression: >-
+        object == null || oldObject == null || object.spec != oldObject.spec ||
         [object, oldObject].exists(version, version.metadata.?annotations.orValue({}).exists(key,
         key.startsWith('confed.dev/') &&
         object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]))
   variables:
     # The old sources count too: taking one out of the list can delete its copies.
     - name: sources
-      expression: "object.spec.sources + (oldObject == null ? [] : oldObject.spec.sources)"
+      expression: "(object == null ? [] : object.spec.sources) + (oldObject == null ? [] : oldObject.spec.sources)"
     - name: ofKind
       expression: >-
         variables.sources.filter(source, source.kind + (source.?apiVersion.orValue('').indexOf('/') > 0 ? '.' + source.apiVersion.split('/')[0] : '') == 'ConfigMap')
-    - name: copied
+    - name: listed
       expression: >-
         size(variables.ofKind) > 0 || variables.sources.exists(source, source.?withDependencies.orValue(false))
+    - name: copied
+      expression: object != null && variables.listed
     - name: selected
-      expression: variables.ofKind.exists(source, has(source.selector))
+      expression: object != null && variables.ofKind.exists(source, has(source.selector))
+    # Whoever may delete a Propagation could make another of that name, which prunes its copies.
+    - name: abandoned
+      expression: object == null && variables.listed
     - name: pruned
       expression: variables.copied && object.spec.?prune.orValue(false)
   validations:
@@ -415,6 +464,13 @@ spec:
       messageExpression: >-
         'prune needs the right to delete configmaps in the namespace ' + request.namespace +
         ', which ' + request.userInfo.username + ' lacks'
+    - expression: >-
+        !variables.abandoned ||
+        authorizer.group('').resource('configmaps').namespace(request.namespace).check('delete').allowed()
+      reason: Forbidden
+      messageExpression: >-
+        'deleting this Propagation needs the right to delete configmaps in the namespace ' + request.namespace +
+        ', which ' + request.userInfo.username + ' lacks'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -430,27 +486,32 @@ spec:
     resourceRules:
       - apiGroups: [confed.dev]
         apiVersions: [v1alpha1]
-        operations: [CREATE, UPDATE]
+        operations: [CREATE, UPDATE, DELETE]
         resources: ["propagations"]
   matchConditions:
     - name: changes-what-confed-does
       expression: >-
-        oldObject == null || object.spec != oldObject.spec ||
+        object == null || oldObject == null || object.spec != oldObject.spec ||
         [object, oldObject].exists(version, version.metadata.?annotations.orValue({}).exists(key,
         key.startsWith('confed.dev/') &&
         object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]))
   variables:
     # The old sources count too: taking one out of the list can delete its copies.
     - name: sources
-      expression: "object.spec.sources + (oldObject == null ? [] : oldObject.spec.sources)"
+      expression: "(object == null ? [] : object.spec.sources) + (oldObject == null ? [] : oldObject.spec.sources)"
     - name: ofKind
       expression: >-
         variables.sources.filter(source, source.kind + (source.?apiVersion.orValue('').indexOf('/') > 0 ? '.' + source.apiVersion.split('/')[0] : '') == 'Secret')
-    - name: copied
+    - name: listed
       expression: >-
         size(variables.ofKind) > 0 || variables.sources.exists(source, source.?withDependencies.orValue(false))
+    - name: copied
+      expression: object != null && variables.listed
     - name: selected
-      expression: variables.ofKind.exists(source, has(source.selector))
+      expression: object != null && variables.ofKind.exists(source, has(source.selector))
+    # Whoever may delete a Propagation could make another of that name, which prunes its copies.
+    - name: abandoned
+      expression: object == null && variables.listed
     - name: pruned
       expression: variables.copied && object.spec.?prune.orValue(false)
   validations:
@@ -489,6 +550,13 @@ spec:
       messageExpression: >-
         'prune needs the right to delete secrets in the namespace ' + request.namespace +
         ', which ' + request.userInfo.username + ' lacks'
+    - expression: >-
+        !variables.abandoned ||
+        authorizer.group('').resource('secrets').namespace(request.namespace).check('delete').allowed()
+      reason: Forbidden
+      messageExpression: >-
+        'deleting this Propagation needs the right to delete secrets in the namespace ' + request.namespace +
+        ', which ' + request.userInfo.username + ' lacks'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -512,6 +580,18 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   policyName: confed-overwrite
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: confed-restart-workloads
+  labels:
+    app.kubernetes.io/name: confed
+    app.kubernetes.io/instance: "confed"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: confed-restart-workloads
   validationActions: [Deny]
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -1,5 +1,5 @@
 {{/*
-The head of an admission policy. Takes a dict: root, name, resources.
+The head of an admission policy. Takes a dict: root, name, resources, and deletes if it is to see those.
 
 The policy sees a create, and an update of the spec or of an annotation that confed acts on. Any other
 update passes, so that tools which only label or annotate need no rights over the sources.
@@ -27,12 +27,12 @@ spec:
     resourceRules:
       - apiGroups: [confed.dev]
         apiVersions: [v1alpha1]
-        operations: [CREATE, UPDATE]
+        operations: [CREATE, UPDATE{{ if .deletes }}, DELETE{{ end }}]
         resources: {{ toJson .resources }}
   matchConditions:
     - name: changes-what-confed-does
       expression: >-
-        oldObject == null || object.spec != oldObject.spec ||
+        object == null || oldObject == null || object.spec != oldObject.spec ||
         [object, oldObject].exists(version, version.metadata.?annotations.orValue({}).exists(key,
         key.startsWith('confed.dev/') &&
         object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]))

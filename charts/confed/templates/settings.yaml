@@ -5,10 +5,9 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- include "confed.labels" . | nindent 4 }}
+{{- /* With no settings Helm owns no key here, so one that kubectl writes outlives an upgrade. */}}
+{{- with .Values.settings }}
 data:
-  {{- with .Values.settings }}
   settings.yaml: |
     {{- toYaml . | nindent 4 }}
-  {{- else }}
-  settings.yaml: ""
-  {{- end }}
+{{- end }}

@@ -25,6 +25,18 @@
       message: >-
         onConflict: Overwrite needs the verb "overwrite" on propagations, which the ClusterRole
         confed:overwriter grants. Ask an administrator for it, or use Report or Adopt
+---
+{{ include "confed.policy" (dict "root" . "name" "confed-restart-workloads" "resources" (list "propagations")) }}
+  validations:
+    {{- range list "deployments" "statefulsets" "daemonsets" }}
+    - expression: >-
+        !object.spec.?rollout.?restartWorkloads.orValue(false) ||
+        authorizer.group('apps').resource('{{ . }}').namespace(request.namespace).check('patch').allowed()
+      reason: Forbidden
+      messageExpression: >-
+        'restartWorkloads needs the right to patch {{ . }}.apps in the namespace ' + request.namespace +
+        ', which ' + request.userInfo.username + ' lacks'
+    {{- end }}
 
 {{- /*
 A policy for each kind, and a validation for each verb, because the API server's cost limits allow two
@@ -34,20 +46,25 @@ authorizer checks in an expression and 28 in a policy.
 {{- $resource := list $api.resource $api.group | compact | join "." }}
 {{- $isConfig := has $kind (list "ConfigMap" "Secret") }}
 ---
-{{ include "confed.policy" (dict "root" $ "name" (printf "confed-rights-%s" (lower $kind)) "resources" (list "propagations")) }}
+{{ include "confed.policy" (dict "root" $ "name" (printf "confed-rights-%s" (lower $kind)) "resources" (list "propagations") "deletes" true) }}
   variables:
     # The old sources count too: taking one out of the list can delete its copies.
     - name: sources
-      expression: "object.spec.sources + (oldObject == null ? [] : oldObject.spec.sources)"
+      expression: "(object == null ? [] : object.spec.sources) + (oldObject == null ? [] : oldObject.spec.sources)"
     - name: ofKind
       expression: >-
         variables.sources.filter(source, {{ include "confed.sourceKind" $ }} == '{{ $kind }}')
-    - name: copied
+    - name: listed
       expression: >-
         size(variables.ofKind) > 0
         {{- if $isConfig }} || variables.sources.exists(source, source.?withDependencies.orValue(false)){{ end }}
+    - name: copied
+      expression: object != null && variables.listed
     - name: selected
-      expression: variables.ofKind.exists(source, has(source.selector))
+      expression: object != null && variables.ofKind.exists(source, has(source.selector))
+    # Whoever may delete a Propagation could make another of that name, which prunes its copies.
+    - name: abandoned
+      expression: object == null && variables.listed
     - name: pruned
       expression: variables.copied && object.spec.?prune.orValue(false)
   validations:
@@ -57,7 +74,8 @@ authorizer checks in an expression and 28 in a policy.
       (list "create" "copied" $copying)
       (list "update" "copied" $copying)
       (list "list" "selected" "a selector")
-      (list "delete" "pruned" "prune") }}
+      (list "delete" "pruned" "prune")
+      (list "delete" "abandoned" "deleting this Propagation") }}
     {{- $verb := index . 0 }}
     - expression: >-
         !variables.{{ index . 1 }} ||

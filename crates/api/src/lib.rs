@@ -15,7 +15,7 @@ pub use crd::crd_files;
 pub use duration::GoDuration;
 pub use member::{
     AllowedNamespaces, Credentials, MemberCluster, MemberClusterSpec, MemberClusterStatus,
-    MemberLimits,
+    MemberLimits, member_key, member_kind,
 };
 pub use overrides::{Override, PatchOperation, PatchVerb, SourceFilter};
 pub use propagation::{

@@ -1,7 +1,7 @@
 //! MemberCluster.
 #![allow(clippy::duplicated_attributes, reason = "printer columns of one type repeat `type_`")]
 
-use confed_model::Limits;
+use confed_model::{Kind, Limits, ObjectKey, marks};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -66,6 +66,16 @@ pub struct MemberClusterSpec {
     /// How hard confed may drive the member. What is absent comes from the operator's settings.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub limits: Option<MemberLimits>,
+}
+
+/// The kind MemberCluster.
+pub fn member_kind() -> Kind {
+    Kind::new(marks::GROUP, "MemberCluster")
+}
+
+/// The key of the MemberCluster `name`.
+pub fn member_key(name: &str) -> ObjectKey {
+    ObjectKey::new(member_kind(), "", name)
 }
 
 impl MemberClusterSpec {

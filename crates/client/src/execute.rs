@@ -23,6 +23,13 @@ pub struct SendOptions {
     permit: Option<Permit>,
 }
 
+/// The deadline of [`Cluster::execute`], and no last check.
+impl Default for SendOptions {
+    fn default() -> Self {
+        Self::within(REQUEST_TIMEOUT)
+    }
+}
+
 impl SendOptions {
     /// The request may take `timeout`, from connecting to the end of the answer.
     pub fn within(timeout: Duration) -> Self {
@@ -42,7 +49,7 @@ impl Cluster {
     /// The first use of an uncommon kind also asks discovery. A delete's answer may be a `Status`.
     /// Dropping the future abandons the request, which may still take effect.
     pub async fn execute(&self, operation: &Operation) -> Result<Value, Error> {
-        self.execute_with(operation, SendOptions::within(REQUEST_TIMEOUT)).await
+        self.execute_with(operation, SendOptions::default()).await
     }
 
     /// [`execute`](Self::execute), with another deadline or a last check.
@@ -56,7 +63,7 @@ impl Cluster {
 
     /// [`execute`](Self::execute), on the object's `status` subresource.
     pub async fn execute_on_status(&self, operation: &Operation) -> Result<Value, Error> {
-        self.send_operation(operation, "/status", SendOptions::within(REQUEST_TIMEOUT)).await
+        self.send_operation(operation, "/status", SendOptions::default()).await
     }
 
     /// Reads an object. `None` means that the server said that it does not exist.

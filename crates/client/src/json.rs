@@ -71,3 +71,12 @@ fn readable(raw: &RawValue) -> Option<Value> {
 fn not_json() -> Error {
     Error::new(Cause::Server, "the answer is not a JSON object; check the server's URL")
 }
+
+/// Whether `value` is one that an API server leaves out.
+pub fn is_blank(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.is_empty(),
+        _ => value.is_null() || *value == false || *value == 0 || *value == "",
+    }
+}

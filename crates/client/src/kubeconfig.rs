@@ -26,13 +26,16 @@ const REFUSED: [(&str, &str, &str, &str); 6] = [
 /// Any entry that would do either is refused, whether or not the current context uses it. Without a
 /// `current-context`, a sole context is used. Errors quote nothing from the input.
 pub fn member_config(bytes: &[u8]) -> Result<Config, Error> {
-    let text = str::from_utf8(bytes).map_err(|_| invalid("is not UTF-8 text"))?;
-    let text = text.trim_start_matches('\u{feff}');
-    let document: Value = serde_saphyr::from_str(text).map_err(malformed)?;
+    let (text, document) = parse(bytes)?;
     if !document["clusters"].is_array() {
         return Err(invalid("has no clusters; it must be a whole kubeconfig, in YAML or JSON"));
     }
-    refuse_local_access(&document)?;
+    if let Some(LocalAccess { field, instead }) = LocalAccess::first_in(&document) {
+        return Err(invalid(&format!(
+            "sets {field}, which would run a program or read a local file; put the credentials \
+             inline with {instead}, or use `confed join`"
+        )));
+    }
     let mut kubeconfig: Kubeconfig = serde_saphyr::from_str(text).map_err(malformed)?;
     // An empty path passes the check above, and must not be opened either.
     for user in kubeconfig.auth_infos.iter_mut().filter_map(|user| user.auth_info.as_mut()) {
@@ -54,19 +57,34 @@ pub fn member_config(bytes: &[u8]) -> Result<Config, Error> {
     Ok(config)
 }
 
-fn refuse_local_access(document: &Value) -> Result<(), Error> {
-    for (list, section, field, instead) in REFUSED {
-        let mut entries = document[list].as_array().into_iter().flatten();
-        let is_set =
-            |entry: &Value| !entry[section][field].is_null() && entry[section][field] != "";
-        if let Some(index) = entries.position(is_set) {
-            return Err(invalid(&format!(
-                "sets {list}[{index}].{section}.{field}, which would run a program or read a local \
-                 file; put the credentials inline with {instead}, or use `confed join`"
-            )));
-        }
+/// A field of a kubeconfig that would run a program or read a local file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LocalAccess {
+    /// Its path, such as `users[0].user.exec`.
+    pub field: String,
+    instead: &'static str,
+}
+
+/// The field for which [`member_config`] refuses a kubeconfig, if it has one.
+pub fn local_access(bytes: &[u8]) -> Option<LocalAccess> {
+    LocalAccess::first_in(&parse(bytes).ok()?.1)
+}
+
+impl LocalAccess {
+    fn first_in(document: &Value) -> Option<Self> {
+        REFUSED.into_iter().find_map(|(list, section, field, instead)| {
+            let is_set =
+                |entry: &Value| !entry[section][field].is_null() && entry[section][field] != "";
+            let index = document[list].as_array()?.iter().position(is_set)?;
+            Some(Self { field: format!("{list}[{index}].{section}.{field}"), instead })
+        })
     }
-    Ok(())
+}
+
+fn parse(bytes: &[u8]) -> Result<(&str, Value), Error> {
+    let text = str::from_utf8(bytes).map_err(|_| invalid("is not UTF-8 text"))?;
+    let text = text.trim_start_matches('\u{feff}');
+    Ok((text, serde_saphyr::from_str(text).map_err(malformed)?))
 }
 
 /// Checks that the current context's user exists, and returns its cluster's own proxy.

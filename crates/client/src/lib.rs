@@ -18,14 +18,15 @@ mod refusal;
 mod resource;
 mod transport;
 mod watch;
+mod writes;
 
 pub use backoff::Backoff;
 pub use cluster::Cluster;
 pub use error::{Cause, Error};
 pub use event::Event;
 pub use execute::SendOptions;
-pub use json::UNREADABLE;
-pub use kubeconfig::member_config;
+pub use json::{UNREADABLE, is_blank};
+pub use kubeconfig::{LocalAccess, local_access, member_config};
 pub use query::Query;
 pub use resource::Resource;
 pub use watch::{Watch, WatchEvent, WatchMetrics};

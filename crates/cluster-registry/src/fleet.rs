@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use confed_api::MemberCluster;
+use confed_api::{MemberCluster, member_kind};
 use confed_client::{Query, WatchEvent};
 use confed_model::MemberName;
 use futures::StreamExt;
@@ -18,7 +18,6 @@ use crate::{
     context::{Context, Newcomer},
     member::{Handle, Registration},
     reasons,
-    requests::member_kind,
 };
 
 /// The members that have a task.

@@ -24,10 +24,14 @@ mod seats;
 mod signals;
 mod status;
 
-pub use claim::{Verdict, check_claim, release_claim, request_takeover, takeover_pending};
+pub use claim::{
+    MEMBER_NAMESPACE, Verdict, check_claim, claim_name, release_claim, request_takeover,
+    takeover_pending,
+};
 pub use connection::{Connection, WatchHandle};
 pub use credentials::{connect, credentials_expiry};
 pub use fault::Fault;
 pub use flow_control::remove_flow_control;
 pub use probe::cluster_id;
 pub use registry::{ClusterRegistry, MemberEvent, Options};
+pub use seats::Seniority;

@@ -2,8 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
+use confed_api::member_key;
 use confed_client::{Cause, Cluster, SendOptions};
-use confed_model::{Action, Kind, ObjectKey, Operation, ResourceVersion, marks};
+use confed_model::{Action, Kind, ObjectKey, Operation, marks};
 use serde_json::Value;
 
 use crate::Fault;
@@ -19,14 +20,6 @@ pub(crate) struct Remote<'a> {
     cluster: &'a Cluster,
     key: ObjectKey,
     may_write: Option<MayWrite>,
-}
-
-pub(crate) fn member_key(name: &str) -> ObjectKey {
-    ObjectKey::new(member_kind(), "", name)
-}
-
-pub(crate) fn member_kind() -> Kind {
-    Kind::new(marks::GROUP, "MemberCluster")
 }
 
 impl<'a> Remote<'a> {
@@ -60,9 +53,7 @@ impl<'a> Remote<'a> {
 
     /// Replaces the object if `object` has a version, which is then a precondition; else adds it.
     pub(crate) async fn store(&self, object: &Value) -> Result<Value, Fault> {
-        let exists = object["metadata"]["resourceVersion"].is_string();
-        let action = if exists { Action::Replace } else { Action::Create };
-        self.send(action(object.to_string().into())).await
+        Ok(Box::pin(self.cluster.save(&self.key, object, self.options(true))).await?)
     }
 
     pub(crate) async fn patch(&self, patch: &Value) -> Result<Value, Fault> {
@@ -76,9 +67,20 @@ impl<'a> Remote<'a> {
 
     /// Deletes the object if it is still as `seen`. One that is already gone is fine.
     pub(crate) async fn delete(&self, seen: &Value) -> Result<(), Fault> {
-        match self.send(Action::Delete(ResourceVersion::of(seen))).await {
-            Err(fault) if !fault.is(Cause::NotFound) => Err(fault),
-            _ => Ok(()),
+        Ok(Box::pin(self.cluster.delete_unchanged(&self.key, seen, self.options(true))).await?)
+    }
+
+    /// Creates the namespace that the object is in.
+    pub(crate) async fn create_namespace(&self) -> Result<(), Fault> {
+        let create = self.cluster.create_namespace(self.key.namespace(), self.options(true));
+        Ok(Box::pin(create).await?)
+    }
+
+    fn options(&self, writes: bool) -> SendOptions {
+        let options = SendOptions::within(DEADLINE);
+        match self.may_write.clone().filter(|_| writes) {
+            Some(may_write) => options.only_if(move || may_write()),
+            None => options,
         }
     }
 
@@ -88,10 +90,8 @@ impl<'a> Remote<'a> {
     }
 
     async fn send(&self, action: Action) -> Result<Value, Fault> {
-        let (operation, mut options) = (self.operation(action), SendOptions::within(DEADLINE));
-        if let Some(may_write) = self.may_write.clone().filter(|_| operation.writes()) {
-            options = options.only_if(move || may_write());
-        }
+        let operation = self.operation(action);
+        let options = self.options(operation.writes());
         // Boxed, or the state of every request would be part of each member's task for good.
         Ok(Box::pin(self.cluster.execute_with(&operation, options)).await?)
     }

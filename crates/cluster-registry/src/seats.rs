@@ -17,18 +17,38 @@ pub(crate) struct Seats {
 
 struct Candidate {
     cluster_id: Option<String>,
-    /// The least goes first: who was seated before, then the older.
-    rank: (bool, String, ResourceVersion),
+    seniority: Seniority,
+}
+
+/// What decides which of several MemberClusters for one cluster is served.
+#[derive(Clone, Debug)]
+pub struct Seniority {
+    seat: Option<String>,
+    created: String,
+    version: ResourceVersion,
+}
+
+impl Seniority {
+    /// That of the MemberCluster `object`.
+    pub fn of(object: &Value) -> Self {
+        let seat = object["status"]["clusterID"].as_str().filter(|id| !id.is_empty());
+        let created = object["metadata"]["creationTimestamp"].as_str().unwrap_or_default();
+        let version = ResourceVersion::of(object);
+        Self { seat: seat.map(str::to_owned), created: created.to_owned(), version }
+    }
+
+    /// The rank of `member` for `cluster_id`. The least goes first: who has its seat, then the older.
+    pub fn rank<'a>(&'a self, member: &'a MemberName, cluster_id: &str) -> impl Ord + use<'a> {
+        (self.seat.as_deref() != Some(cluster_id), &self.created, self.version, member)
+    }
 }
 
 impl Seats {
     /// Notes a MemberCluster that is new to this process.
     pub(crate) fn enter(&mut self, member: &MemberName, object: &Value) {
-        let cluster_id = object["status"]["clusterID"].as_str().filter(|id| !id.is_empty());
-        let created = object["metadata"]["creationTimestamp"].as_str().unwrap_or_default();
-        let rank = (cluster_id.is_none(), created.to_owned(), ResourceVersion::of(object));
-        let cluster_id = cluster_id.map(str::to_owned);
-        self.members.insert(member.clone(), Candidate { cluster_id, rank });
+        let seniority = Seniority::of(object);
+        let cluster_id = seniority.seat.clone();
+        self.members.insert(member.clone(), Candidate { cluster_id, seniority });
     }
 
     /// Notes the cluster that `member` really is. Returns whether that frees another's seat.
@@ -36,7 +56,7 @@ impl Seats {
         let Some(candidate) = self.members.get_mut(member) else { return false };
         match candidate.cluster_id.replace(cluster_id.to_owned()) {
             Some(former) if former != cluster_id => {
-                candidate.rank.0 = true;
+                candidate.seniority.seat = None;
                 self.taken.retain(|_, holder| holder != member);
                 true
             }
@@ -55,7 +75,7 @@ impl Seats {
         if !self.taken.contains_key(cluster_id) {
             let (first, _) = (self.members.iter())
                 .filter(|(_, candidate)| candidate.cluster_id.as_deref() == Some(cluster_id))
-                .min_by_key(|(name, candidate)| (&candidate.rank, *name))?;
+                .min_by_key(|&(name, candidate)| candidate.seniority.rank(name, cluster_id))?;
             self.taken.insert(cluster_id.to_owned(), first.clone());
         }
         self.taken.get(cluster_id).cloned()

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Context as _;
 use confed_client::{Cause, Cluster};
 use confed_model::Kind;
-use confed_operator::{Installation, lease_key};
+use confed_operator::Installation;
 
 use crate::{kubeconfig, print};
 
@@ -99,16 +99,6 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    /// False only if it is certain that no operator leads.
-    pub(crate) async fn may_have_leader(&self) -> bool {
-        let Ok(lease) = self.host.get(&lease_key(&self.confed_namespace)).await else {
-            return true;
-        };
-        lease.is_some_and(|it| {
-            it["spec"]["holderIdentity"].as_str().is_some_and(|it| !it.is_empty())
-        })
-    }
-
     /// The installation as the operator publishes it on its Lease, with `flags` laid over it.
     ///
     /// Where no operator has run yet, or the caller may not read the Lease, it is the default one.
@@ -116,17 +106,26 @@ impl Context {
         &self,
         flags: &InstallationFlags,
     ) -> anyhow::Result<Installation> {
-        let published = match Installation::read(&self.host, &self.confed_namespace).await {
-            Ok(published) => published,
-            Err(error) if error.cause() == Cause::Forbidden => None,
-            Err(error) => return Err(error).context("cannot reach the host"),
-        };
-        let published = published.unwrap_or_default();
-        let kinds = match flags.allowed_kinds.as_slice() {
+        Ok(flags.over(self.published().await?.unwrap_or_default()))
+    }
+
+    /// What the operator publishes, if one has run and the caller may read its Lease.
+    pub(crate) async fn published(&self) -> anyhow::Result<Option<Installation>> {
+        match Installation::read(&self.host, &self.confed_namespace).await {
+            Err(error) if error.cause() == Cause::Forbidden => Ok(None),
+            published => published.context("cannot reach the host"),
+        }
+    }
+}
+
+impl InstallationFlags {
+    /// `published`, with these flags laid over it.
+    pub(crate) fn over(&self, published: Installation) -> Installation {
+        let kinds = match self.allowed_kinds.as_slice() {
             [] => &published.allowed_kinds,
             chosen => chosen,
         };
-        Ok(Installation::new(flags.federation.as_ref().unwrap_or(&published.federation), kinds))
+        Installation::new(self.federation.as_ref().unwrap_or(&published.federation), kinds)
     }
 }
 

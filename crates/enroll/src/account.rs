@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use confed_client::{Cause, Cluster};
+use confed_client::{Cause, Cluster, SendOptions};
+use confed_cluster_registry::MEMBER_NAMESPACE;
 use confed_model::{Kind, ObjectKey, marks};
 use k8s_openapi::{
     api::{authentication::v1::TokenRequest, core::v1::ServiceAccount},
@@ -15,7 +16,7 @@ use serde_json::{Value, json};
 use crate::{
     error::{During, Error},
     objects,
-    rights::{MEMBER_NAMESPACE, RBAC, Right},
+    rights::{RBAC, Right},
 };
 
 /// The value of [`marks::INTERNAL`] on these objects.
@@ -65,7 +66,7 @@ impl<'a> Account<'a> {
                 object["metadata"]["ownerReferences"] = json!([owner]);
             }
             if existing.as_ref() != Some(&object) {
-                let saved = self.member.execute(&objects::save(&key, &object)).await;
+                let saved = self.member.save(&key, &object, SendOptions::default()).await;
                 object = saved.during(format!("write {key} in the member"))?;
             }
             owner.get_or_insert_with(|| {
@@ -138,7 +139,11 @@ impl<'a> Account<'a> {
     async fn delete(&self, key: &ObjectKey) -> Result<(), Error> {
         let step = || format!("delete {key} in the member");
         match self.member.get(key).await.during(step())?.filter(is_ours) {
-            Some(object) => objects::delete(self.member, key, &object).await.during(step()),
+            Some(object) => self
+                .member
+                .delete_unchanged(key, &object, SendOptions::default())
+                .await
+                .during(step()),
             None => Ok(()),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use confed_api::{API_VERSION, GoDuration};
+use confed_api::{API_VERSION, GoDuration, member_key};
 use confed_client::{Cause, Cluster};
 use confed_model::{Action, Operation};
 use k8s_openapi::jiff::Timestamp;
@@ -169,7 +169,7 @@ fn registration(options: &JoinOptions, id: &str, secret: &Store, exists: bool) -
     }
     let body = member.to_string().into();
     let action = if exists { Action::Patch(body) } else { Action::Create(body) };
-    Operation::new(roster::member_key(&options.name), action)
+    Operation::new(member_key(&options.name), action)
 }
 
 struct Join<'a> {

@@ -18,6 +18,6 @@ pub use error::Error;
 pub use join::{Credentials, JoinOptions, Joined, join};
 pub use manifest::{Manifest, ManifestError, Origin, read_manifests, to_yaml};
 pub use rights::{Access, Right, missing_rights};
-pub use roster::{await_ready, member_names};
+pub use roster::{await_ready, cluster_id_of, member_names};
 pub use takeover::{Takeover, takeover};
 pub use unjoin::{UnjoinOptions, Unjoined, unjoin};

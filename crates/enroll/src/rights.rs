@@ -4,6 +4,7 @@ use std::fmt;
 
 use confed_api::MemberCluster;
 use confed_client::{Cause, Cluster};
+use confed_cluster_registry::{MEMBER_NAMESPACE, claim_name};
 use confed_model::Kind;
 use futures::future::try_join_all;
 use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
@@ -12,8 +13,6 @@ use serde_json::{Value, json};
 
 use crate::error::{During, Error};
 
-/// confed's namespace in every member.
-pub(crate) const MEMBER_NAMESPACE: &str = "confed-system";
 pub(crate) const RBAC: &str = "rbac.authorization.k8s.io";
 
 /// Annotation on a MemberCluster that was joined with the rights for rollouts.
@@ -115,7 +114,7 @@ impl Access {
             }
         }
         let (home, group) = (Some(MEMBER_NAMESPACE), "coordination.k8s.io");
-        let claim = format!("confed-claim-{}", self.federation);
+        let claim = claim_name(&self.federation);
         rights.add_at(home, group, "leases", None, &["create"]);
         rights.add_at(home, group, "leases", Some(&claim), &[READ, &["update", "delete"]].concat());
         Ok(rights.sorted())

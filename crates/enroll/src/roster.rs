@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use confed_api::{MemberCluster, conditions, conditions::Condition};
+use confed_api::{MemberCluster, conditions, conditions::Condition, member_key, member_kind};
 use confed_client::{Cause, Cluster, Query};
 use confed_cluster_registry::reasons;
-use confed_model::{Kind, ObjectKey, marks};
+use confed_model::marks;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
@@ -26,21 +26,13 @@ pub(crate) const RENEWED: &str = "credentials";
 /// The value of [`marks::INTERNAL`] on a Secret with credentials that were only copied in.
 pub(crate) const KEPT: &str = "kept-credentials";
 
-fn kind() -> Kind {
-    Kind::new(marks::GROUP, "MemberCluster")
-}
-
-pub(crate) fn member_key(name: &str) -> ObjectKey {
-    ObjectKey::new(kind(), "", name)
-}
-
 pub(crate) fn made_by_join(secret: &Value) -> bool {
     let mark = &secret["metadata"]["labels"][marks::INTERNAL];
     mark == RENEWED || mark == KEPT
 }
 
-/// The cluster that `member` stands for, if that is known.
-pub(crate) fn cluster_id_of(member: &Value) -> Option<&str> {
+/// The ID of the cluster that the MemberCluster `member` stands for, if that is known.
+pub fn cluster_id_of(member: &Value) -> Option<&str> {
     let seen = member["status"]["clusterID"].as_str().filter(|id| !id.is_empty());
     seen.or(member["metadata"]["annotations"][CLUSTER_ID].as_str())
 }
@@ -54,7 +46,7 @@ pub(crate) struct Roster {
 impl Roster {
     pub(crate) async fn read(host: &Cluster, name: &str) -> Result<Self, Error> {
         let mut others = Vec::new();
-        match host.list(&Query::new(kind()), |member| others.push(member)).await {
+        match host.list(&Query::new(member_kind()), |member| others.push(member)).await {
             Err(error) if error.cause() == Cause::KindMissing => return Err(Error::NotInstalled),
             listed => listed.during("list the members on the host")?,
         };
@@ -86,7 +78,7 @@ pub(crate) fn decode(name: &str, member: Value) -> Result<MemberCluster, Error> 
 }
 
 /// Reads the member `name` until it is `settled`, for at most `patience`. Returns the last read.
-pub(crate) async fn poll(
+async fn poll(
     host: &Cluster,
     name: &str,
     patience: Duration,

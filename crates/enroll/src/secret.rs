@@ -1,7 +1,7 @@
 //! The Secret on the host that holds one member's credentials.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use confed_client::{Cause, Cluster};
+use confed_client::{Cause, Cluster, SendOptions};
 use confed_model::{Kind, ObjectKey, marks};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
@@ -72,13 +72,13 @@ impl Store {
             }
         }
         secret["data"][&self.entry] = BASE64_STANDARD.encode(kubeconfig.expose_secret()).into();
-        let save = objects::save(&self.key, &secret);
-        let mut saved = host.execute(&save).await;
+        let save = || host.save(&self.key, &secret, SendOptions::default());
+        let mut saved = save().await;
         if saved.as_ref().is_err_and(|error| error.cause() == Cause::NamespaceMissing) {
             let namespace = self.key.namespace();
             let made = objects::ensure_namespace(host, namespace).await;
             made.during(format!("create the namespace {namespace} on the host"))?;
-            saved = host.execute(&save).await;
+            saved = save().await;
         }
         saved.map(drop).during(format!("write {} on the host", self.key))
     }

@@ -1,15 +1,17 @@
 //! Ending a membership. Copies are never touched.
 
-use confed_client::{Cause, Cluster};
-use confed_cluster_registry::{connect, release_claim, remove_flow_control};
+use confed_api::{API_VERSION, member_key};
+use confed_client::{Cause, Cluster, SendOptions};
+use confed_cluster_registry::{
+    MEMBER_NAMESPACE, claim_name, connect, release_claim, remove_flow_control,
+};
 use confed_model::{Kind, ObjectKey, marks};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use crate::{
     account::Account,
     error::{During, Error},
-    objects,
     rights::Access,
     roster::{self, JOINED_AS, RENEWED, Roster},
     verify::{self, PATIENCE},
@@ -49,15 +51,41 @@ pub struct Unjoined {
 
 /// Deletes the MemberCluster, the Secret that join made, and confed's access to the member.
 ///
-/// A member that does not answer delays it by some seconds, and is unjoined all the same.
+/// A member that does not answer delays it by some seconds, and is unjoined all the same. Run again
+/// after the MemberCluster is gone, it finishes with the Secret of that name, if join made it.
 pub async fn unjoin(host: &Cluster, options: &UnjoinOptions) -> Result<Unjoined, Error> {
     let name = &options.name;
     let roster = Roster::read(host, name).await?;
-    let record = roster.own.as_ref().ok_or_else(|| Error::NoSuchMember(name.clone()))?;
+    let remnant = json!({
+        "apiVersion": API_VERSION,
+        "kind": "MemberCluster",
+        "metadata": {"name": name},
+        "spec": {"credentials": {"secretName": name}},
+    });
+    let record = roster.own.as_ref().unwrap_or(&remnant);
     let secret_name = record["spec"]["credentials"]["secretName"].as_str().unwrap_or(name);
     let secret_key = ObjectKey::new(Kind::secret(), &options.namespace, secret_name);
     let secret = host.get(&secret_key).await.during(format!("read {secret_key} on the host"))?;
     let joined_as = record["metadata"]["annotations"][JOINED_AS].as_str();
+    let mut unjoined = Unjoined::default();
+    if roster.own.is_none() {
+        if !secret.as_ref().is_some_and(roster::made_by_join) || roster.shares_secret(name) {
+            return Err(Error::NoSuchMember(name.clone()));
+        }
+        unjoined.notes.push(format!("its MemberCluster was gone already, but not {secret_key}"));
+    } else if secret.is_none() && joined_as.is_some() {
+        if options.member.is_none() {
+            return Err(Error::Unusable(format!(
+                "{secret_key} is not on the host, so confed's access to {name} cannot be removed; \
+                 check --confed-namespace, or give --member-kubeconfig or --member-context. If the \
+                 cluster is gone too, run `kubectl delete membercluster {name}`"
+            )));
+        }
+        unjoined.notes.push(format!(
+            "{secret_key} was not on the host; if it is in another namespace, run this again with \
+             --confed-namespace"
+        ));
+    }
     // It goes into commands that the caller may run.
     let is_name = |it: &&str| it.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
     let federation = joined_as.filter(is_name).unwrap_or(&options.federation);
@@ -70,8 +98,7 @@ pub async fn unjoin(host: &Cluster, options: &UnjoinOptions) -> Result<Unjoined,
     }
 
     // This goes first: as long as it exists, the operator would claim the member again.
-    delete_latest(host, &roster::member_key(name), |_| true).await?;
-    let mut unjoined = Unjoined::default();
+    delete_latest(host, &member_key(name), |_| true).await?;
     let has_account = secret.is_some_and(|it| it["metadata"]["labels"][marks::INTERNAL] == RENEWED);
     let cleaned = match reached {
         Err(error) => Err(error),
@@ -153,7 +180,7 @@ async fn delete_latest(
     let step = || format!("delete {key} on the host");
     let mut retries = 0..5;
     while let Some(object) = host.get(key).await.during(step())?.filter(&ours) {
-        match objects::delete(host, key, &object).await {
+        match host.delete_unchanged(key, &object, SendOptions::default()).await {
             Err(error) if error.cause() == Cause::Conflict && retries.next().is_some() => {}
             done => return done.during(step()),
         }
@@ -162,10 +189,10 @@ async fn delete_latest(
 }
 
 fn removal_commands(federation: &str) -> String {
-    let delete = "  kubectl delete --ignore-not-found";
+    let (delete, claim) = ("  kubectl delete --ignore-not-found", claim_name(federation));
     format!(
-        "{delete} -n confed-system serviceaccount,role,rolebinding confed-{federation}\n\
-         {delete} -n confed-system lease confed-claim-{federation}\n\
+        "{delete} -n {MEMBER_NAMESPACE} serviceaccount,role,rolebinding confed-{federation}\n\
+         {delete} -n {MEMBER_NAMESPACE} lease {claim}\n\
          {delete} clusterrole,clusterrolebinding,flowschema,prioritylevelconfiguration \
          confed-{federation}"
     )

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use confed_client::{Cause, Cluster};
-use confed_model::{Action, ObjectKey, Operation};
+use confed_client::{Cause, Cluster, SendOptions};
+use confed_model::ObjectKey;
 use serde_json::Value;
 
 const DEADLINE: Duration = Duration::from_secs(5);
@@ -53,8 +53,5 @@ pub(crate) async fn save(
     key: &ObjectKey,
     object: &Value,
 ) -> Result<Value, HostError> {
-    let body = object.to_string().into();
-    let exists = object["metadata"]["resourceVersion"].is_string();
-    let action = if exists { Action::Replace(body) } else { Action::Create(body) };
-    in_time(host, host.execute(&Operation::new(key.clone(), action))).await
+    in_time(host, host.save(key, object, SendOptions::default())).await
 }

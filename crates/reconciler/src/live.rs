@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use confed_api::{Labels, MemberCluster, Selector};
+use confed_api::{Labels, MemberCluster, Selector, member_kind};
 use confed_client::{Cluster, Error, Query};
 use confed_model::{Kind, ObjectKey, marks};
 use confed_planner::{Found, Host, Installation, Lookup, Plan, Policy, resolve};
@@ -31,7 +31,7 @@ pub async fn list(cluster: &Cluster, query: &Query) -> Result<Vec<Value>, Error>
 
 /// Every MemberCluster that can be read.
 pub async fn members(host: &Cluster) -> Result<Vec<MemberCluster>, Error> {
-    let objects = list(host, &Query::new(Kind::new(marks::GROUP, "MemberCluster"))).await?;
+    let objects = list(host, &Query::new(member_kind())).await?;
     Ok(objects.into_iter().filter_map(|object| serde_json::from_value(object).ok()).collect())
 }
 

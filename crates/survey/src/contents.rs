@@ -1,6 +1,7 @@
 //! The two sides of a difference, in forms that can be compared.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use confed_client::is_blank;
 use confed_model::{Kind, marks};
 use confed_planner::copy::{Body, managed_content};
 use serde_json::{Map, Value};
@@ -123,7 +124,7 @@ fn trim(value: &Value, shape: &Value) -> Value {
             let kept = shape.iter().filter_map(|(name, inner)| match fields.get(name) {
                 Some(field) => Some((name.clone(), trim(field, inner))),
                 // The server leaves out most zero values.
-                None => is_zero(inner).then(|| (name.clone(), inner.clone())),
+                None => is_blank(inner).then(|| (name.clone(), inner.clone())),
             });
             kept.collect::<Map<_, _>>().into()
         }
@@ -136,14 +137,6 @@ fn trim(value: &Value, shape: &Value) -> Value {
             items.iter().enumerate().map(|(at, item)| trim(item, shape_of(at, item))).collect()
         }
         _ => value.clone(),
-    }
-}
-
-pub(crate) fn is_zero(value: &Value) -> bool {
-    match value {
-        Value::Object(fields) => fields.is_empty(),
-        Value::Array(items) => items.is_empty(),
-        _ => value.is_null() || *value == false || *value == 0 || *value == "",
     }
 }
 

@@ -25,6 +25,8 @@ pub enum Error {
     NoSuchPropagation {
         /// What the name was taken to mean.
         sought: confed_model::Owner,
+        /// What else it can mean.
+        otherwise: Option<confed_model::Owner>,
         /// What to try instead.
         hint: String,
     },

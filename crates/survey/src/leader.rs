@@ -1,5 +1,7 @@
 //! Whether an operator leads, by its Lease.
 
+use std::time::Duration;
+
 use confed_client::{Cause, Cluster};
 use confed_operator::lease_key;
 use jiff::Timestamp;
@@ -7,6 +9,9 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::Error;
+
+/// Longer than a leader takes between two renewals.
+const RENEWAL: Duration = Duration::from_secs(3);
 
 /// What the operators' Lease says.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -38,6 +43,18 @@ impl Leader {
             Err(error) if error.cause() == Cause::Forbidden => Ok(Self::Unknown),
             Err(error) => Err(Error::host("read the operator's Lease", error)),
         }
+    }
+
+    /// Like [`read`](Self::read), but it watches a lapsed Lease for some seconds. A clock that is
+    /// ahead makes a live one look old, but it still moves.
+    pub async fn confirm(host: &Cluster, namespace: &str) -> Result<Self, Error> {
+        let leader = Self::read(host, namespace).await?;
+        let Self::Lapsed { since: first, .. } = leader else { return Ok(leader) };
+        tokio::time::sleep(RENEWAL).await;
+        Ok(match Self::read(host, namespace).await? {
+            Self::Lapsed { holder, since } if since != first => Self::Leading { holder },
+            leader => leader,
+        })
     }
 
     /// Whether it is known that no operator is at work.

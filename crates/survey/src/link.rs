@@ -1,14 +1,17 @@
 //! The way into a member: its credentials, its identity and its claim.
 
-use confed_api::{MemberCluster, Problem};
+use confed_api::{MemberCluster, Problem, member_kind};
 use confed_client::{Cause, Cluster, Query};
-use confed_cluster_registry::{Fault, Verdict, check_claim, cluster_id, connect, reasons};
+use confed_cluster_registry::{
+    Fault, Seniority, Verdict, check_claim, cluster_id, connect, reasons,
+};
+use confed_enroll::cluster_id_of;
 use confed_model::MemberName;
 use confed_reconciler::live::list;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{Error, MemberRow, Surveyor, reader::Reader, records::member_kind};
+use crate::{Error, MemberRow, Surveyor, reader::Reader};
 
 /// The most requests that a command has under way in one member.
 const CONCURRENCY: u32 = 16;
@@ -18,7 +21,9 @@ pub(crate) struct Registration {
     pub(crate) name: MemberName,
     pub(crate) row: MemberRow,
     pub(crate) resource: Result<MemberCluster, Problem>,
-    created: String,
+    /// The cluster that it stands for, by its status or by its join.
+    pub(crate) known_id: Option<String>,
+    seniority: Seniority,
 }
 
 impl Registration {
@@ -30,8 +35,8 @@ impl Registration {
                 format!("the MemberCluster cannot be read: {error}"),
             )
         });
-        let created = object["metadata"]["creationTimestamp"].as_str().unwrap_or_default().into();
-        Self { name: row.name.as_str().into(), row, resource, created }
+        let (known_id, seniority) = (cluster_id_of(object).map(Into::into), Seniority::of(object));
+        Self { name: row.name.as_str().into(), row, resource, known_id, seniority }
     }
 
     /// Every MemberCluster on `host`, by name.
@@ -39,12 +44,6 @@ impl Registration {
         let objects = list(host, &Query::new(member_kind())).await;
         let objects = objects.map_err(|error| Error::host("list MemberClusters", error))?;
         Ok(objects.iter().map(Self::of).collect())
-    }
-
-    /// Of the names for the cluster `id`, the least is the one that the operator works under.
-    fn seniority(&self, id: &str) -> impl Ord {
-        let refused = self.row.ready().is_some_and(|it| it.reason == reasons::DUPLICATE_CLUSTER);
-        (refused, self.row.status.cluster_id.as_deref() != Some(id), &self.created, &self.name)
     }
 
     /// Refuses a second name for the cluster `id`, under which every copy would look unwanted.
@@ -58,7 +57,8 @@ impl Registration {
         let same = |other: &&Self| {
             other.row.status.cluster_id.as_deref() == Some(id) || reached(&other.name)
         };
-        match all.iter().filter(same).find(|other| other.seniority(id) < self.seniority(id)) {
+        let own = self.seniority.rank(&self.name, id);
+        match all.iter().filter(same).find(|other| other.seniority.rank(&other.name, id) < own) {
             Some(first) => Err(Problem::new(
                 reasons::DUPLICATE_CLUSTER,
                 format!("it is the same cluster as the member {}", first.name),
@@ -79,8 +79,12 @@ pub(crate) struct Link {
 impl Link {
     /// Whether nothing may be written, for the claim is not this host's or cannot be read.
     pub(crate) fn is_fenced(&self) -> bool {
-        !matches!(self.claim, Ok(Verdict::Held | Verdict::Unclaimed))
+        fences(&self.claim)
     }
+}
+
+pub(crate) fn fences(claim: &Result<Verdict, Fault>) -> bool {
+    !matches!(claim, Ok(Verdict::Held | Verdict::Unclaimed))
 }
 
 impl Surveyor {
@@ -91,6 +95,11 @@ impl Surveyor {
         self.link_through(cluster.map_err(problem)?, resource).await
     }
 
+    pub(crate) async fn read_claim(&self, reader: &Reader) -> Result<Verdict, Fault> {
+        let (namespace, federation) = (&self.installation.namespace, &self.installation.federation);
+        reader.within(check_claim(&self.host, namespace, federation, &reader.cluster)).await
+    }
+
     pub(crate) async fn link_through(
         &self,
         cluster: Cluster,
@@ -98,9 +107,7 @@ impl Surveyor {
     ) -> Result<Link, Problem> {
         let reader = Reader { cluster, patience: self.patience };
         let cluster_id = reader.within(cluster_id(&reader.cluster)).await.map_err(problem)?;
-        let (namespace, federation) = (&self.installation.namespace, &self.installation.federation);
-        let claim = check_claim(&self.host, namespace, federation, &reader.cluster);
-        let claim = match reader.within(claim).await {
+        let claim = match self.read_claim(&reader).await {
             Err(fault) if fault.is(Cause::Timeout) => return Err(problem(fault)),
             claim => claim,
         };

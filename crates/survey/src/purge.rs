@@ -1,10 +1,10 @@
 //! Emptying a member of this federation's copies, before it is unjoined.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
-use confed_api::Problem;
+use confed_api::{Problem, member_key};
 use confed_client::{Cause, Cluster};
-use confed_model::{Action, MemberName, ObjectKey, Operation};
+use confed_model::{Action, Kind, MemberName, ObjectKey, Operation};
 use confed_planner::{Member, copy::observe};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
@@ -12,12 +12,12 @@ use tokio::time::{Instant, sleep};
 use crate::{
     Candidate, Error, Leader, Shortlist, Surveyor,
     examine::copies_query,
-    link::{Link, Registration},
-    records::member_kind,
+    link::{Link, Registration, fences},
     removal::{delete, immunity},
 };
 
-/// Annotation on a MemberCluster that a purge suspended, so that one cut short can be run again.
+/// Annotation on a MemberCluster: the generation at which a purge suspended it. One that was cut
+/// short can be run again, until someone else changes the spec.
 const PURGING: &str = "confed.dev/purging";
 
 /// A write that was on its way when the member was suspended can still land after the first round.
@@ -29,16 +29,18 @@ pub struct Purge {
     surveyor: Surveyor,
     name: MemberName,
     link: Link,
+    kinds: BTreeSet<Kind>,
     include_protected: bool,
 }
 
 impl Surveyor {
     /// Reaches the member `name`, `through` the caller's own client or with the stored credentials.
-    /// It is refused if this host may not write there.
+    /// It is refused if this host may not write there. It searches the allowed kinds and `more_kinds`.
     pub async fn purge(
         &self,
         name: &str,
         through: Option<Cluster>,
+        more_kinds: &[Kind],
         include_protected: bool,
     ) -> Result<Purge, Error> {
         let all = Registration::all(&self.host).await?;
@@ -50,16 +52,21 @@ impl Surveyor {
                 Some(cluster) => self.link_through(cluster, resource).await?,
                 None => self.link(member).await?,
             };
-            if member.row.status.cluster_id.as_ref().is_some_and(|id| *id != link.cluster_id) {
+            if member.known_id.as_ref().is_some_and(|id| *id != link.cluster_id) {
                 return Err(Problem::new(
                     "WrongCluster",
                     "the credentials lead to another cluster",
                 ));
             }
             member.check_unique(&link.cluster_id, &all, |_| false)?;
+            if member.known_id.is_none() {
+                let why = "it is not known which cluster it is until an operator has reached it";
+                return Err(Problem::new("UnknownCluster", why));
+            }
             let mut facts = Member::new(resource);
             facts.fenced = link.is_fenced();
-            facts.suspended &= !facts.annotations.contains_key(PURGING);
+            let purged_at = facts.annotations.get(PURGING).and_then(|it| it.parse().ok());
+            facts.suspended &= purged_at != resource.metadata.generation;
             facts.write_ban().map_or(Ok(link), Err)
         };
         let link = checked.await.map_err(|problem| {
@@ -68,16 +75,35 @@ impl Surveyor {
                 "cannot purge {name}: {cause}; without --purge it is unjoined as it is"
             ))
         })?;
-        Ok(Purge { surveyor: self.clone(), name: member.name.clone(), link, include_protected })
+        // A misspelt kind must not pass for one that has no copies.
+        for kind in more_kinds {
+            let served = link.reader.within(link.reader.cluster.resource(kind, None)).await;
+            served.map_err(|error| {
+                Error::Refused(format!("cannot search {name} for {kind}: {error}"))
+            })?;
+        }
+        let kinds = self.installation.allowed_kinds.iter().chain(more_kinds).cloned().collect();
+        Ok(Purge {
+            surveyor: self.clone(),
+            name: member.name.clone(),
+            link,
+            kinds,
+            include_protected,
+        })
     }
 }
 
 impl Purge {
-    /// Every copy in the member, wanted or not.
+    /// The kinds that it searches.
+    pub fn kinds(&self) -> impl Iterator<Item = &Kind> {
+        self.kinds.iter()
+    }
+
+    /// Every copy of those kinds in the member, wanted or not.
     pub async fn shortlist(&self) -> Result<Shortlist, Error> {
         let installation = &self.surveyor.installation;
         let mut shortlist = Shortlist::default();
-        for kind in &installation.allowed_kinds {
+        for kind in &self.kinds {
             let each = |object: Value| {
                 let Some(key) = ObjectKey::of(kind, &object) else { return };
                 let copy = observe(&installation.federation, &key, object);
@@ -108,6 +134,7 @@ impl Purge {
     /// Suspends the member, so that the operator puts nothing back, and deletes its copies.
     /// Returns how many those were. After an error the member stays suspended.
     pub async fn run(&self) -> Result<usize, Error> {
+        self.check_claim().await?;
         self.suspend().await?;
         let (mut deleted, mut cause) = (0, "something keeps writing copies there".to_owned());
         for round in 0..=ROUNDS {
@@ -119,6 +146,7 @@ impl Purge {
             if round == ROUNDS {
                 break;
             }
+            self.check_claim().await?;
             let work = vec![delete(&self.link, doomed)];
             for (key, outcome) in
                 self.surveyor.in_each("Deleting", work).await.into_iter().flatten()
@@ -135,15 +163,29 @@ impl Purge {
         )))
     }
 
+    /// Another host may have taken the member over since it was reached.
+    async fn check_claim(&self) -> Result<(), Error> {
+        let claim = self.surveyor.read_claim(&self.link.reader).await;
+        if !fences(&claim) {
+            return Ok(());
+        }
+        let cause =
+            claim.map_or_else(|it| it.message, |_| "this host no longer holds its claim".into());
+        let name = &self.name;
+        Err(Error::Refused(format!("stopped purging {name}: {cause}; see `confed doctor`")))
+    }
+
     async fn suspend(&self) -> Result<(), Error> {
         let Surveyor { host, installation, patience, .. } = &self.surveyor;
-        let key = ObjectKey::new(member_kind(), "", self.name.as_str());
+        let key = member_key(self.name.as_str());
         let failed = |error| Error::host(format!("suspend the member {}", self.name), error);
-        let patch =
-            json!({"metadata": {"annotations": {PURGING: "true"}}, "spec": {"suspend": true}});
-        let patch = Operation::new(key.clone(), Action::Patch(patch.to_string().into()));
-        let mut record = host.execute(&patch).await.map_err(failed)?;
-        if Leader::read(host, &installation.namespace).await?.is_absent() {
+        let patch = |it: Value| Operation::new(key.clone(), Action::Patch(it.to_string().into()));
+        let suspend = patch(json!({"spec": {"suspend": true}}));
+        let mut record = host.execute(&suspend).await.map_err(failed)?;
+        let generation = record["metadata"]["generation"].to_string();
+        let mark = patch(json!({"metadata": {"annotations": {PURGING: generation}}}));
+        host.execute(&mark).await.map_err(failed)?;
+        if Leader::confirm(host, &installation.namespace).await?.is_absent() {
             return Ok(());
         }
         // If the operator is too slow to say so, the lists that follow the deletes show what it put back.

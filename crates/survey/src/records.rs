@@ -3,9 +3,10 @@
 use confed_api::{
     Labels, MemberClusterStatus, PropagationStatus,
     conditions::{self, Condition, READY},
+    member_kind,
 };
 use confed_client::{Cause, Cluster, Query};
-use confed_model::{Kind, Owner, marks};
+use confed_model::Owner;
 use confed_planner::Policy;
 use confed_reconciler::live::{list, policy_kinds};
 use serde::{Deserialize, Serialize};
@@ -143,10 +144,6 @@ impl Records {
     }
 }
 
-pub(crate) fn member_kind() -> Kind {
-    Kind::new(marks::GROUP, "MemberCluster")
-}
-
 fn member_query() -> Query {
     Query::new(member_kind())
 }
@@ -197,5 +194,6 @@ pub async fn find_propagation(host: &Cluster, namespace: &str, text: &str) -> Re
         Some(other) => format!("did you mean `{name} -n {other}`?"),
         None => "`confed status` lists them".into(),
     };
-    Err(Error::NoSuchPropagation { sought: Owner::new(scopes[0], name), hint })
+    let otherwise = scopes.get(1).map(|scope| Owner::new(*scope, name));
+    Err(Error::NoSuchPropagation { sought: Owner::new(scopes[0], name), otherwise, hint })
 }

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{Error, Surveyor, contents::is_zero, link::Registration};
+use crate::{Error, Surveyor, link::Registration};
 
 const CHECKS_AT_ONCE: usize = 16;
 
@@ -207,7 +207,7 @@ fn check_locally(kind: &Kind, object: &mut Value) -> Result<(), String> {
 fn check_fields(written: &Value, kept: &Value) -> Result<(), String> {
     fn lost(written: &Value, kept: &Value) -> Option<String> {
         match written {
-            _ if is_zero(written) => None,
+            _ if confed_client::is_blank(written) => None,
             _ if kept.is_null() => Some(String::new()),
             Value::Object(fields) => (fields.iter())
                 .find_map(|(name, field)| Some(format!(".{name}{}", lost(field, &kept[name])?))),

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use super::record::{Mark, Place, Record};
 
-/// The namespace of the claim, in every member.
-pub(super) const NAMESPACE: &str = "confed-system";
+/// confed's namespace in every member, which holds the claim.
+pub const MEMBER_NAMESPACE: &str = "confed-system";
 
 /// Annotation: the host's newest [`Mark`] when it last wrote to this member.
 const PROGRESS: &str = "confed.dev/progress";
@@ -31,6 +31,11 @@ pub enum Verdict {
     Restored,
 }
 
+/// The name of the Lease by which a host of `federation` claims a member.
+pub fn claim_name(federation: &str) -> String {
+    format!("confed-claim-{federation}")
+}
+
 pub(super) fn lease_kind() -> Kind {
     Kind::new("coordination.k8s.io", "Lease")
 }
@@ -41,7 +46,7 @@ pub(crate) struct Claim(pub(super) Option<Value>);
 
 impl Claim {
     pub(crate) fn key(federation: &str) -> ObjectKey {
-        ObjectKey::new(lease_kind(), NAMESPACE, &format!("confed-claim-{federation}"))
+        ObjectKey::new(lease_kind(), MEMBER_NAMESPACE, &claim_name(federation))
     }
 
     pub(crate) fn version(&self) -> Option<ResourceVersion> {

@@ -9,7 +9,7 @@ mod takeover;
 
 use confed_client::{Cause, Cluster};
 use confed_model::ObjectKey;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 pub(crate) use self::{
     holder::{Hold, Holder, refusal},
@@ -19,7 +19,7 @@ pub(crate) use self::{
     takeover::{Finished, withdraw},
 };
 pub use self::{
-    lease::Verdict,
+    lease::{MEMBER_NAMESPACE, Verdict, claim_name},
     takeover::{request_takeover, takeover_pending},
 };
 use crate::{
@@ -81,11 +81,9 @@ impl Claim {
         let remote = Remote::new(member, key).guarded(may_write);
         let mut stored = remote.store(lease).await;
         if stored.as_ref().is_err_and(|fault| fault.is(Cause::NamespaceMissing)) {
-            let name = key.namespace();
-            let body = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
-            stored = match Remote::namespace(member, name).guarded(may_write).store(&body).await {
-                Err(fault) if !fault.is(Cause::AlreadyExists) => Err(fault),
-                _ => remote.store(lease).await,
+            stored = match remote.create_namespace().await {
+                Ok(()) => remote.store(lease).await,
+                Err(fault) => Err(fault),
             };
         }
         let stored = stored.map_err(|fault| fault.during(format_args!("cannot write {key}")))?;

@@ -26,7 +26,7 @@ use crate::{
 /// A MemberCluster, or why it cannot be decoded.
 pub(crate) type Registration = Result<Arc<MemberCluster>, Fault>;
 
-/// What a member's chores may do, while it answers and is not fenced.
+/// What a member's chores may do, while it answers.
 #[derive(Clone)]
 pub(crate) struct Permit {
     pub(crate) login: Arc<Login>,

@@ -84,16 +84,19 @@ impl Publisher {
         finished: Option<&Finished>,
     ) {
         let suspended = object.is_some_and(|it| it.spec.suspend);
+        let writable = !suspended
+            && matches!(&standing, Standing::Present(it) if matches!(it.hold, Hold::Held | Hold::Vacant));
+        // A TokenRequest stores nothing in the member, so a fenced host renews its token too.
         let permit = match &standing {
-            Standing::Present(it) if matches!(it.hold, Hold::Held | Hold::Vacant) => Some(Permit {
+            Standing::Present(it) => Some(Permit {
                 login: it.login.clone(),
                 cluster_id: it.cluster_id.clone(),
                 renew: keyring.made_by_join,
-                flow_control: object.filter(|_| !suspended).map(|it| it.spec.flow_control),
+                flow_control: object.filter(|_| writable).map(|it| it.spec.flow_control),
             }),
             _ => None,
         };
-        self.link.signals.progress.movable.store(permit.is_some() && !suspended, SeqCst);
+        self.link.signals.progress.movable.store(writable, SeqCst);
         self.member.permit.send_if_modified(|old| std::mem::replace(old, permit) != *old);
 
         let (fault, seat) = match standing {

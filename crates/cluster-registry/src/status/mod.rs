@@ -7,6 +7,7 @@ use std::time::Duration;
 use confed_api::{
     MemberClusterStatus,
     conditions::{self, Condition, READY},
+    member_key,
 };
 use confed_client::{Cause, Event};
 use confed_model::ResourceVersion;
@@ -21,7 +22,7 @@ use crate::{
     Fault,
     claim::{self, Finished},
     member::Member,
-    requests::{Remote, member_key, within},
+    requests::{Remote, within},
 };
 
 /// Changes this close together share one write.

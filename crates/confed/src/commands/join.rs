@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use confed_api::GoDuration;
 use confed_enroll::{Access, Credentials, JoinOptions, Joined};
+use confed_survey::Leader;
 
 use crate::{
     context::{Context, Globals, InstallationFlags},
@@ -84,7 +85,15 @@ impl Args {
         let context = globals.connect().await?;
         let (file, member_context) = (self.member_kubeconfig, self.member_context);
         let member = globals.other_config(file.as_deref(), member_context.as_deref()).await?;
-        let installation = context.installation(&self.installation).await?;
+        let published = context.published().await?;
+        let is_guess = published.is_none() && self.installation.federation.is_none();
+        let installation = self.installation.over(published.unwrap_or_default());
+        if is_guess {
+            print::warning(format_args!(
+                "found no operator's Lease in {}, so the federation is taken to be {:?}; if it is not, unjoin, and join with --federation or --confed-namespace",
+                context.confed_namespace, installation.federation
+            ));
+        }
 
         let mut access = Access::new(&installation.federation, &installation.allowed_kinds);
         access.flow_control = self.flow_control;
@@ -119,8 +128,8 @@ async fn report_readiness(
     joined: &Joined,
     timeout: GoDuration,
 ) -> anyhow::Result<Exit> {
-    if !context.may_have_leader().await {
-        let namespace = &context.confed_namespace;
+    let namespace = &context.confed_namespace;
+    if Leader::confirm(&context.host, namespace).await.is_ok_and(|it| it.is_absent()) {
         print::note(format_args!("no operator runs in {namespace} yet; {name} waits for one"));
         return Ok(Exit::Success);
     }

@@ -60,8 +60,10 @@ impl Args {
         let mut options = PruneOptions::default();
         (options.unwanted, options.include_protected) =
             (self.unwanted, self.consent.include_protected);
+        let mut second_meaning = None;
         options.scope = match self.selection.scope(globals, &context).await {
-            Err(Error::NoSuchPropagation { sought, .. }) => {
+            Err(Error::NoSuchPropagation { sought, otherwise, .. }) => {
+                second_meaning = otherwise;
                 self.selection.scope_of(globals, Some(sought))
             }
             scope => scope?,
@@ -72,7 +74,15 @@ impl Args {
                 Some(source.key(&context, &surveyor.installation().allowed_kinds).await?);
         }
 
-        let shortlist = surveyor.shortlist(&options).await?;
+        let mut shortlist = surveyor.shortlist(&options).await?;
+        if shortlist.candidates.is_empty() && second_meaning.is_some() {
+            let mut other = options.clone();
+            other.scope.owner = second_meaning;
+            let found = surveyor.shortlist(&other).await?;
+            if !found.candidates.is_empty() || shortlist.unknown.len() < found.unknown.len() {
+                (options, shortlist) = (other, found);
+            }
+        }
         if shortlist.candidates.is_empty() {
             shortlist.warnings.iter().chain(&shortlist.unknown).for_each(print::warning);
             let about = (options.scope.object.as_ref().map(ToString::to_string))

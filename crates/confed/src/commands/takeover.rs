@@ -2,7 +2,6 @@
 
 use confed_api::GoDuration;
 use confed_enroll::Takeover;
-use futures::{StreamExt, stream::FuturesUnordered};
 
 use crate::{
     context::Globals,
@@ -41,13 +40,8 @@ impl Args {
         if names.is_empty() {
             print::note("there are no members");
         }
-        let patience = self.timeout.get();
-        let mut takeovers: FuturesUnordered<_> = names
-            .iter()
-            .map(async |name| (name, confed_enroll::takeover(host, name, patience).await))
-            .collect();
         let (mut exit, mut failure) = (Exit::Success, None);
-        while let Some((name, outcome)) = takeovers.next().await {
+        let listed = confed_enroll::takeover(host, &names, self.timeout.get(), |name, outcome| {
             match outcome {
                 Ok(Takeover::Done) => {
                     print::spans(&[(Tone::Plain, name), (Tone::Good, " is held by this host")]);
@@ -63,6 +57,9 @@ impl Args {
                 // One member's failure does not stop the others.
                 Err(error) => failure.replace(error).into_iter().for_each(print::error),
             }
+        });
+        if let Err(error) = listed.await {
+            failure.replace(error).into_iter().for_each(print::error);
         }
         failure.map_or(Ok(exit), |error| Err(error.into()))
     }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use confed_client::Cluster;
 use confed_enroll::UnjoinOptions;
+use confed_model::Kind;
 
 use crate::{
     context::{Globals, InstallationFlags},
@@ -33,7 +34,7 @@ Examples:
   # Also delete every copy in it
   confed unjoin eu-1 --purge")]
 #[command(group(clap::ArgGroup::new("purging").multiple(true).requires("purge")
-    .args(["yes", "dry_run", "include_protected", "timeout"])))]
+    .args(["yes", "dry_run", "include_protected", "timeout", "allowed_kinds"])))]
 pub(crate) struct Args {
     /// The member's name
     name: String,
@@ -50,6 +51,10 @@ pub(crate) struct Args {
     #[arg(long)]
     purge: bool,
 
+    /// Also search this kind, which the operator no longer allows; may be repeated
+    #[arg(long = "allow-kind", value_name = "KIND.GROUP", value_delimiter = ',')]
+    allowed_kinds: Vec<Kind>,
+
     #[command(flatten)]
     consent: Consent,
 
@@ -59,6 +64,7 @@ pub(crate) struct Args {
 
 impl Args {
     pub(crate) async fn run(self, globals: &Globals) -> anyhow::Result<Exit> {
+        globals.warn_of_namespace();
         let context = globals.connect().await?;
         let flags =
             InstallationFlags { federation: self.survey.federation.clone(), ..Default::default() };
@@ -72,7 +78,14 @@ impl Args {
         if self.purge {
             let through = options.member.clone().map(Cluster::from_config).transpose()?;
             let surveyor = self.survey.for_deleting(&context).await?;
-            let purge = surveyor.purge(&self.name, through, self.consent.include_protected).await?;
+            let purge = surveyor
+                .purge(&self.name, through, &self.allowed_kinds, self.consent.include_protected)
+                .await?;
+            let kinds: Vec<_> = purge.kinds().map(Kind::as_str).collect();
+            print::note(format_args!(
+                "searching for {}; --allow-kind adds a kind",
+                kinds.join(", ")
+            ));
             let shortlist = purge.shortlist().await?;
             match self.consent.ask(&shortlist, &format!(", and unjoin {}", self.name))? {
                 Answer::DryRun => return Ok(Exit::Success),

@@ -95,7 +95,8 @@ async fn the_operator_understands_every_setting_that_the_schema_allows() {
         check_settings(file.as_str().unwrap().as_bytes()).unwrap().1
     };
     assert_eq!(understood(yaml(settings)).await, settings);
-    assert_eq!(understood(json!({})).await, "");
+    let unset = HELM_4.render(&json!({})).await;
+    assert_eq!(find(&unset, "ConfigMap", "confed-settings").get("data"), None);
 
     // The operator's refusal of an unknown key lists the keys that it knows.
     let refusal = check_settings(b"unknown: 1").unwrap_err();

@@ -169,6 +169,50 @@ async fn overwriting_needs_a_verb_of_its_own() {
 }
 
 #[tokio::test]
+async fn deleting_a_propagation_needs_the_right_to_delete_its_kinds() {
+    let host = host().await;
+    let all = |tenant: &Tenant| {
+        format!("/apis/confed.dev/v1alpha1/namespaces/{}/propagations", tenant.namespace)
+    };
+    let options = json!({});
+    let weak = Tenant::new(&[("configmaps", &ALL), ("secrets", &WRITE)]).await;
+    for (name, kind) in [("maps", "ConfigMap"), ("keys", "Secret")] {
+        host.create(placed(&weak.namespace, name, json!({"sources": [named(kind)]}))).await;
+    }
+    weak.api.request("DELETE", &format!("{}/maps", all(&weak)), &options).await.unwrap();
+    let attempt = weak.api.request("DELETE", &format!("{}/keys", all(&weak)), &options).await;
+    refused(attempt, "deleting this Propagation needs the right to delete secrets");
+
+    // The controllers that clean up have these verbs on everything, and cannot create.
+    for (role, suffix) in [("generic-garbage-collector", "/keys"), ("namespace-controller", "")] {
+        let controller = Tenant::new(&[]).await;
+        let (namespace, spec) = (&controller.namespace, json!({"sources": [named("Secret")]}));
+        host.create(placed(namespace, "keys", spec)).await;
+        let path = all(&controller) + suffix;
+        assert_eq!(controller.api.request("DELETE", &path, &options).await.unwrap_err().code, 403);
+        controller.bind(host, namespace, "ClusterRole", &format!("system:controller:{role}")).await;
+        eventually("the delete", || controller.api.request("DELETE", &path, &options)).await;
+        assert!(!host.exists("Propagation", namespace, "keys").await);
+    }
+}
+
+#[tokio::test]
+async fn restarting_workloads_needs_the_right_to_patch_each_kind_of_them() {
+    let workloads = ["deployments.apps", "statefulsets.apps", "daemonsets.apps"];
+    let spec = json!({"sources": [named("ConfigMap")], "rollout": {"restartWorkloads": true}});
+    let without = async |missing: &str| {
+        let others = workloads.into_iter().filter(|it| *it != missing);
+        let mut rights: Vec<_> = others.map(|it| (it, &["patch"][..])).collect();
+        rights.push(("configmaps", &WRITE));
+        Tenant::new(&rights).await.create(spec.clone()).await
+    };
+    for missing in workloads {
+        refused(without(missing).await, &format!("right to patch {missing}"));
+    }
+    without("").await.unwrap();
+}
+
+#[tokio::test]
 async fn a_kind_that_is_not_allowed_is_refused_with_the_remedy_even_to_an_administrator() {
     for (namespace, mut source) in [("default", named("Service")), ("", named("Service"))] {
         if namespace.is_empty() {

@@ -125,6 +125,24 @@ async fn the_token_that_join_made_is_renewed_once_even_while_suspended() {
 }
 
 #[tokio::test]
+async fn a_fenced_host_renews_its_token_and_writes_nothing_else() {
+    let fleet = fleet(1).proxied().unregistered().private().await;
+    let (host, member) = (&fleet.host, &fleet.members[0]);
+    join(&fleet, &[]).await;
+    let claim = format!("confed-claim-{}", fleet.federation);
+    member.patch("Lease", NAMESPACE, &claim, json!({"spec": {"holderIdentity": "another"}})).await;
+    host.wait_reason(MEMBER, "", "eu-1", "ClaimedByAnotherHost").await;
+
+    let joined = member.credentials().with_token(&stored_token(host).await);
+    let old = aged(member, &joined, life(joined.token()) / 2);
+    let writes = member.proxy().count(Exchange::is_write);
+    store_as_joined(host, &old).await;
+    let at = expiry(&renewed(host, old.token()).await);
+    host.wait_for(MEMBER, "", "eu-1", |it| it["status"]["credentialsExpireAt"] == at).await;
+    assert_eq!(member.proxy().count(Exchange::is_write), writes + 1);
+}
+
+#[tokio::test]
 async fn only_a_working_token_is_stored_and_only_in_a_secret_that_join_made() {
     let fleet = fleet(1).proxied().unregistered().private().await;
     let (host, member) = (&fleet.host, &fleet.members[0]);

@@ -1,8 +1,8 @@
 //! `confed join` and `confed takeover`.
 
 use confed_testbed::{
-    ApiServer, Cli, Fault, Host, NAMESPACE, Operator, Port, Proxy, config_map, propagation,
-    scratch_file, secret,
+    ApiServer, Cli, Fault, Host, NAMESPACE, Operator, Port, Proxy, config_map, eventually,
+    propagation, scratch_file, secret,
 };
 use serde_json::json;
 
@@ -185,4 +185,46 @@ async fn a_second_host_is_told_to_take_over_and_the_first_then_leaves_the_accoun
         .apply(propagation(&ns, "app", json!({"sources": sources, "placement": {"selector": {}}})))
         .await;
     pair.member.wait_data(&ns, "app", json!({"from": "second"})).await;
+}
+
+#[tokio::test]
+async fn join_warns_of_a_guessed_federation_and_does_not_wait_for_a_dead_operator() {
+    let pair = Pair::new().await;
+    pair.host.ensure_namespace(NAMESPACE).await;
+    let lease = json!({
+        "apiVersion": "coordination.k8s.io/v1",
+        "kind": "Lease",
+        "metadata": {"namespace": NAMESPACE, "name": "confed"},
+        "spec": {"holderIdentity": "dead", "leaseDurationSeconds": 15, "renewTime": "2020-01-01T00:00:00.000000Z"},
+    });
+    pair.host.apply(lease).await;
+    let file = format!("--member-kubeconfig={}", pair.member.kubeconfig().file().display());
+    let said = pair.confed(&["join", "eu-1", &file, "--keep-credentials"]).await;
+    assert!(said.code == 0 && said.stderr.contains("no operator runs"), "{said:?}");
+    assert!(said.stderr.contains("the federation is taken to be \"default\""), "{said:?}");
+}
+
+#[tokio::test]
+async fn doctor_misses_a_right_of_the_account_and_an_admission_binding() {
+    let pair = Pair::new().await;
+    pair.join(&[]).await.success();
+    let mut rules = pair.member.get("Role", NAMESPACE, &pair.account()).await["rules"].take();
+    rules.as_array_mut().unwrap().retain(|it| it["resources"][0] != "serviceaccounts/token");
+    pair.member.patch("Role", NAMESPACE, &pair.account(), json!({"rules": rules})).await;
+    let (kind, name) = ("ValidatingAdmissionPolicyBinding", "confed-allowed-kinds");
+    let binding = json!({
+        "apiVersion": "admissionregistration.k8s.io/v1",
+        "kind": kind,
+        "metadata": {"name": name},
+        "spec": {"policyName": name, "validationActions": ["Deny"]},
+    });
+    pair.host.apply(binding).await;
+    let doctor = async || pair.confed(&["doctor", "--federation", &pair.federation]).await.stdout;
+    let said = eventually("the lost right to be named", || async {
+        Some(doctor().await).filter(|it| it.contains("may not: create serviceaccounts/token"))
+    });
+    let said = said.await;
+    pair.host.delete(kind, "", name).await;
+    let unbound = "not bound: confed-overwrite, confed-restart-workloads, confed-rights-configmap, confed-rights-secret";
+    assert!(said.contains(unbound), "{said}");
 }

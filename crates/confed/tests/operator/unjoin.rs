@@ -100,3 +100,46 @@ async fn unjoining_a_duplicate_leaves_the_first_name_its_access() {
     assert!(said.code == 0 && said.stderr.contains("still the member \"eu-1\""), "{said:?}");
     assert_eq!(traces(&pair).await.len(), 5);
 }
+
+#[tokio::test]
+async fn a_wrong_namespace_is_refused_and_a_rerun_removes_what_was_left() {
+    let pair = Pair::new().await;
+    pair.join(&[]).await.success();
+    let astray = pair.confed(&["unjoin", "eu-1", "--confed-namespace=default", "-n=other"]).await;
+    assert!(astray.stderr.contains("-n has no effect"), "{astray:?}");
+    assert_refused(astray, "check --confed-namespace");
+
+    pair.host.delete("MemberCluster", "", "eu-1").await;
+    let again = ["unjoin", "eu-1", "--federation", &pair.federation];
+    pair.confed(&again).await.success();
+    assert!(!pair.host.exists("Secret", NAMESPACE, "eu-1").await);
+    assert!(!traces(&pair).await.contains(&"ServiceAccount"));
+    assert_refused(pair.confed(&again).await, "there is no member");
+}
+
+#[tokio::test]
+async fn a_purge_needs_the_right_cluster_and_a_suspension_of_its_own() {
+    let pair = Pair::new().await;
+    pair.join(&[]).await.success();
+    let purge = async |name: &str, more: &[&str]| {
+        let common = ["unjoin", name, "--purge", "--dry-run", "--federation", &pair.federation];
+        pair.confed(&[&common, more].concat()).await
+    };
+    let host = format!("--member-kubeconfig={}", pair.host.kubeconfig().file().display());
+    assert_refused(purge("eu-1", &[&host]).await, "lead to another cluster");
+    pair.host.register_member("unseen", &pair.member.kubeconfig(), &json!({})).await;
+    assert_refused(purge("unseen", &[&host]).await, "not known which cluster");
+    assert_refused(
+        purge("eu-1", &["--allow-kind=Servise"]).await,
+        "cannot search eu-1 for Servise",
+    );
+
+    let edit = async |patch| pair.host.patch("MemberCluster", "", "eu-1", patch).await;
+    let purged_at = |at: &str| json!({"metadata": {"annotations": {"confed.dev/purging": at}}, "spec": {"suspend": true}});
+    edit(purged_at("1")).await;
+    assert_refused(purge("eu-1", &[]).await, "suspended");
+    edit(purged_at("2")).await;
+    let member = format!("--member-kubeconfig={}", pair.member.kubeconfig().file().display());
+    let said = purge("eu-1", &[&member, "--allow-kind=Service"]).await;
+    assert!(said.code == 0 && said.stderr.contains("ConfigMap, Secret, Service"), "{said:?}");
+}

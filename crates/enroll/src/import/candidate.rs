@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use confed_api::{API_VERSION, Labels, Selector};
+use confed_client::LocalAccess;
 use confed_model::{Kind, ObjectKey, marks};
 use kube::config::Kubeconfig;
 use secrecy::{ExposeSecret, SecretString};
@@ -90,12 +91,12 @@ impl Candidate {
     /// The client configuration. Unless `options` trusts it, it runs no program and reads no file.
     pub(super) fn config(&self, options: &Options) -> Result<kube::Config, String> {
         let Found { kubeconfig, has_own_plugin } = self.found.as_ref().map_err(Clone::clone)?;
-        let checked = confed_client::member_config(kubeconfig.expose_secret().as_bytes());
-        let refusal = match checked {
+        let bytes = kubeconfig.expose_secret().as_bytes();
+        let refusal = match confed_client::member_config(bytes) {
             Ok(config) => return Ok(config),
             Err(refusal) => refusal.to_string(),
         };
-        match refusal.split_once(", which would run a program or read a local file") {
+        match confed_client::local_access(bytes) {
             None => Err(refusal),
             // The parser's own message quotes the input.
             Some(_) if options.trust_credentials || *has_own_plugin => {
@@ -105,9 +106,9 @@ impl Candidate {
                         "the kubeconfig is malformed, or names a file that cannot be read".into()
                     })
             }
-            Some((what, _)) => Err(format!(
-                "{what}, which would run a program or read a file on this machine; pass \
-                 --trust-credentials to allow that"
+            Some(LocalAccess { field, .. }) => Err(format!(
+                "the kubeconfig sets {field}, which would run a program or read a file on this \
+                 machine; pass --trust-credentials to allow that"
             )),
         }
     }

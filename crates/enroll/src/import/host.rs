@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use confed_api::{Labels, PropagationSpec};
+use confed_api::{Labels, PropagationSpec, member_kind};
 use confed_client::{Cause, Cluster, Query};
 use confed_model::{Action, Kind, ObjectKey, Operation, marks};
 use serde::Deserialize;
@@ -132,7 +132,7 @@ fn is_copy(object: &Value) -> bool {
 /// The host's MemberClusters, by name. There are none where confed is not installed.
 pub(super) async fn members(host: &Cluster) -> Result<BTreeMap<String, Value>, Error> {
     let mut members = BTreeMap::new();
-    let query = Query::new(roster::member_key("").kind().clone());
+    let query = Query::new(member_kind());
     let add =
         |member: Value| drop(members.insert(text(&member["metadata"]["name"]).to_owned(), member));
     match host.list(&query, add).await {

@@ -1,6 +1,6 @@
 //! Making one candidate a member.
 
-use confed_api::Labels;
+use confed_api::{Labels, member_key};
 use confed_client::Cluster;
 use confed_model::{Action, Kind, ObjectKey, Operation, marks};
 use serde_json::{Value, json};
@@ -27,16 +27,13 @@ pub(super) async fn enroll(
 ) -> Result<Enrolled, Error> {
     let config = candidate.config(options);
     let (labels, mut notes) = new_labels(candidate, existing);
-    if let Some(member) = existing {
-        if let (Ok(config), Some(known)) = (&config, roster::cluster_id_of(member))
-            && let Ok(cluster) = Cluster::from_config(config.clone())
-            && verify::identify(&cluster).await.is_ok_and(|id| id != known)
-        {
-            return Err(Error::NameTaken(candidate.name.clone()));
+    if let Some(member) = existing
+        && !needs_joining(host, member, options).await?
+    {
+        if let Ok(config) = &config {
+            check_same_cluster(host, member, config, options).await?;
         }
-        if !needs_joining(host, member, options).await? {
-            return Ok(Enrolled { outcome: add_labels(host, member, &labels).await?, notes });
-        }
+        return Ok(Enrolled { outcome: add_labels(host, member, &labels).await?, notes });
     }
     let config = config.map_err(|why| {
         let name = &candidate.name;
@@ -51,6 +48,38 @@ pub(super) async fn enroll(
     let joined = join(host, config, &joining).await?;
     notes.extend(joined.warnings);
     Ok(Enrolled { outcome: if joined.created { "joined" } else { "joined again" }, notes })
+}
+
+/// Fails unless `found` leads to the cluster of `member`, so that it gets no other cluster's labels.
+async fn check_same_cluster(
+    host: &Cluster,
+    member: &Value,
+    found: &kube::Config,
+    options: &Options,
+) -> Result<(), Error> {
+    let name = text(&member["metadata"]["name"]);
+    let compare = |same: bool| if same { Ok(()) } else { Err(Error::NameTaken(name.to_owned())) };
+    let id = async {
+        let cluster = Cluster::from_config(found.clone()).during("use the found credentials")?;
+        verify::identify(&cluster).await
+    };
+    let id = id.await;
+    if let (Ok(id), Some(known)) = (&id, roster::cluster_id_of(member)) {
+        return compare(id == known);
+    }
+    let member = roster::decode(name, member.clone())?;
+    let stored = confed_cluster_registry::connect(host, &options.confed_namespace, &member).await?;
+    let address = |url: &http::Uri| url.to_string().trim_end_matches('/').to_owned();
+    if address(stored.server()) == address(&found.cluster_url) {
+        return Ok(());
+    }
+    match id {
+        Ok(id) => compare(id == verify::identify(&stored).await?),
+        Err(error) => Err(Error::Unusable(format!(
+            "the member {name:?} has another address, and may be another cluster: {error}. Mend the \
+             found credentials, or import with --prefix"
+        ))),
+    }
 }
 
 /// The labels that `existing` lacks, and a note for each that it has with another value.
@@ -86,7 +115,8 @@ async fn needs_joining(host: &Cluster, member: &Value, options: &Options) -> Res
     let member = roster::decode(text(&member["metadata"]["name"]), member.clone())?;
     let suffices = async {
         let cluster = confed_cluster_registry::connect(host, namespace, &member).await.ok()?;
-        let rights = options.access.rights(host, &cluster).await.ok()?;
+        let mut rights = options.access.rights(host, &cluster).await.ok()?;
+        rights.extend(options.access.account_rights());
         missing_rights(&cluster, &rights).await.ok().filter(Vec::is_empty)
     };
     Ok(!matches!(tokio::time::timeout(verify::PATIENCE, suffices).await, Ok(Some(_))))
@@ -101,7 +131,7 @@ async fn add_labels(
         return Ok("unchanged");
     }
     let patch = json!({"metadata": {"uid": member["metadata"]["uid"], "labels": labels}});
-    let key = roster::member_key(text(&member["metadata"]["name"]));
+    let key = member_key(text(&member["metadata"]["name"]));
     host.execute(&Operation::new(key, Action::Patch(patch.to_string().into())))
         .await
         .during("label the member")?;

@@ -18,6 +18,7 @@ mod remark;
 #[cfg(test)]
 mod tests;
 
+use confed_client::is_blank;
 use confed_model::Kind;
 use serde_json::Value;
 
@@ -120,13 +121,4 @@ fn text(value: &Value) -> &str {
 /// The items of `value`, if it is a list.
 fn items(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten()
-}
-
-/// Whether `value` is one that an API server leaves out.
-fn is_blank(value: &Value) -> bool {
-    match value {
-        Value::Array(items) => items.is_empty(),
-        Value::Object(fields) => fields.is_empty(),
-        _ => value.is_null() || *value == false || *value == 0 || *value == "",
-    }
 }

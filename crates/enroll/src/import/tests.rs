@@ -124,6 +124,32 @@ fn every_pair_of_placements_reaches_the_clusters_that_both_do() {
 }
 
 #[test]
+fn a_cluster_that_opted_out_of_kubefed_is_noted_and_never_overwritten() {
+    let everywhere = json!({"clusterSelector": {}});
+    let named = json!({"clusters": [{"name": "a"}, {"name": "b"}]});
+    for (overwrite, placement, expected) in [
+        (true, &everywhere, json!({"members": ["b"]})),
+        (true, &named, json!({"members": ["b"]})),
+        (false, &named, json!({"members": ["a", "b"]})),
+    ] {
+        let mut objects = Vec::from(["a", "b"].map(|name| {
+            json!({"apiVersion": "core.kubefed.io/v1beta1", "kind": "KubeFedCluster", "metadata": {"name": name}})
+        }));
+        let mut map = federated("ConfigMap", "x", json!({"placement": placement}));
+        map["status"] =
+            json!({"clusters": [{"name": "a", "status": "ManagedLabelFalse"}, {"name": "b"}]});
+        objects.extend([federated("Namespace", "n", json!({"placement": everywhere})), map]);
+        let mut options = options();
+        options.overwrite = overwrite;
+        let preview = convert_with(&objects, options);
+        assert_eq!(preview.spec()["placement"], expected);
+        assert!(
+            preview.remarks.iter().any(|it| it.text.contains("in a has kubefed.io/managed=false"))
+        );
+    }
+}
+
+#[test]
 fn a_control_plane_of_one_namespace_needs_no_federated_namespace() {
     let map = federated("ConfigMap", "x", json!({"placement": {"clusters": [{"name": "a"}]}}));
     assert!(

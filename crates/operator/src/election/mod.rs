@@ -4,8 +4,8 @@ mod machine;
 
 use std::time::{Duration, Instant};
 
-use confed_client::{Cause, Cluster};
-use confed_model::{Action, Kind, ObjectKey, Operation};
+use confed_client::{Cause, Cluster, SendOptions};
+use confed_model::ObjectKey;
 use confed_reconciler::Gate;
 use serde_json::{Value, json};
 use tokio::time::{sleep, sleep_until};
@@ -161,14 +161,10 @@ impl Elector {
 
     async fn create_namespace(&self) -> Result<(), HostError> {
         let name = self.key.namespace();
-        let body = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
-        let key = ObjectKey::new(Kind::namespace(), "", name);
-        let create = Operation::new(key, Action::Create(body.to_string().into()));
-        match host::in_time(&self.host, self.host.execute(&create)).await {
-            Ok(_) => tracing::info!(namespace = name, "created the operator's namespace"),
-            Err(error) if error.is_race() => {}
-            Err(error) => return Err(HostError::NoNamespace(name.to_owned(), error.into())),
-        }
+        let create = self.host.create_namespace(name, SendOptions::default());
+        let created = host::in_time(&self.host, create).await;
+        created.map_err(|error| HostError::NoNamespace(name.to_owned(), error.into()))?;
+        tracing::info!(namespace = name, "created the operator's namespace");
         Ok(())
     }
 }

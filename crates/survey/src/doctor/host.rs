@@ -1,9 +1,7 @@
 //! Checks of the host: CRDs, leader, settings and admission.
 
-use std::time::Duration;
-
 use confed_api::{ClusterPropagation, MemberCluster, Propagation};
-use confed_client::Cause;
+use confed_client::{Cause, Query};
 use confed_model::{Kind, ObjectKey, marks};
 use confed_operator::SettingsStatus;
 use kube::CustomResourceExt;
@@ -12,8 +10,9 @@ use serde_json::{Value, json};
 use super::Check;
 use crate::{Error, Leader, PropagationRow, Records, Surveyor};
 
-/// Longer than a leader takes between two renewals.
-const RENEWAL: Duration = Duration::from_secs(3);
+/// The chart's admission policies, besides one for each allowed kind.
+const POLICIES: [&str; 3] =
+    ["confed-allowed-kinds", "confed-overwrite", "confed-restart-workloads"];
 const INSTALL: &str = "install or upgrade confed's chart, or apply config/crd";
 
 impl Surveyor {
@@ -61,15 +60,7 @@ impl Surveyor {
 
     async fn check_leader(&self) -> Check {
         let namespace = &self.installation.namespace;
-        let mut leader = Leader::read(&self.host, namespace).await;
-        // A clock that is ahead makes a live Lease look old, but it still moves.
-        if let Ok(Leader::Lapsed { since: first, .. }) = leader {
-            tokio::time::sleep(RENEWAL).await;
-            leader = Leader::read(&self.host, namespace).await.map(|leader| match leader {
-                Leader::Lapsed { holder, since } if since != first => Leader::Leading { holder },
-                leader => leader,
-            });
-        }
+        let leader = Leader::confirm(&self.host, namespace).await;
         let remedy = format!(
             "see `kubectl -n {namespace} get pods` and their logs; if the operator runs elsewhere, give --confed-namespace"
         );
@@ -110,13 +101,26 @@ impl Surveyor {
 
     async fn check_admission(&self) -> Check {
         let kind = Kind::new("admissionregistration.k8s.io", "ValidatingAdmissionPolicyBinding");
-        match self.host.get(&ObjectKey::new(kind, "", "confed-allowed-kinds")).await {
-            Ok(Some(_)) => Check::passed("admission", "the chart's admission policies are bound"),
+        let mut missing = Vec::from(POLICIES.map(String::from));
+        let kinds = self.installation.allowed_kinds.iter();
+        missing.extend(kinds.map(|it| format!("confed-rights-{}", it.as_str().to_lowercase())));
+        let (all, query) = (missing.len(), Query::new(kind).metadata_only());
+        let bound = |binding: Value| missing.retain(|name| binding["metadata"]["name"] != **name);
+        let listed = self.host.list(&query, bound).await;
+        match listed {
             Err(error) if error.cause() != Cause::KindMissing => Check::unmade("admission", error),
-            _ => Check::warning(
+            _ if missing.is_empty() => {
+                Check::passed("admission", "the chart's admission policies are bound")
+            }
+            _ if missing.len() == all => Check::warning(
                 "admission",
                 "no admission policy checks the rights of a Propagation's author",
                 "install confed with its chart before you let tenants write Propagations",
+            ),
+            _ => Check::failed(
+                "admission",
+                format!("these admission policies are not bound: {}", missing.join(", ")),
+                "upgrade confed's chart, with every allowed kind in allowedKinds",
             ),
         }
     }

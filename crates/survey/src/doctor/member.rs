@@ -89,8 +89,15 @@ impl Surveyor {
         let kinds: Vec<_> = self.installation.allowed_kinds.iter().cloned().collect();
         let access = Access::of_member(&self.installation.federation, &kinds, resource);
         let cluster = &link.reader.cluster;
-        let review =
-            async { missing_rights(cluster, &access.rights(&self.host, cluster).await?).await };
+        let review = async {
+            let mut rights = access.rights(&self.host, cluster).await?;
+            let expiry =
+                credentials_expiry(&self.host, &self.installation.namespace, resource).await;
+            if matches!(expiry, Ok(Some((_, true)))) {
+                rights.extend(access.account_rights());
+            }
+            missing_rights(cluster, &rights).await
+        };
         let missing = match timeout(self.patience, review).await {
             Ok(Ok(missing)) => missing,
             Ok(Err(error)) => return Check::failed("rights", error.to_string(), join_again(name)),

@@ -156,6 +156,22 @@ async fn cluster_api_clusters_are_joined_from_another_cluster_and_no_named_file_
 }
 
 #[tokio::test]
+async fn a_silent_cluster_at_another_address_does_not_label_the_member_of_its_name() {
+    let (host, member, closed) = (Host::take().await, ApiServer::shared(0).await, Port::reserve());
+    let cli = Cli::new(CONFED, &host.kubeconfig());
+    host.register_member("same", &member.kubeconfig(), &json!({})).await;
+    host.ensure_namespace("argocd").await;
+    let nowhere = member.kubeconfig().with_server(&format!("https://{}", closed.address()));
+    for (access, label) in [(nowhere, Value::Null), (member.kubeconfig(), json!("same"))] {
+        host.apply(argo_secret("argocd", "same", &access, json!({"bearerToken": "expired"}))).await;
+        let said = cli.run(&["import", "argocd", "--apply"]).await;
+        assert_eq!(said.stderr.contains("may be another cluster"), label.is_null(), "{said:?}");
+        let labels = &host.get("MemberCluster", "", "same").await["metadata"]["labels"];
+        assert_eq!(labels["site"], label);
+    }
+}
+
+#[tokio::test]
 async fn cluster_profiles_are_joined_by_the_callers_plugin_or_a_secret_beside_them() {
     let (host, first, second) =
         (Host::take().await, ApiServer::shared(0).await, ApiServer::shared(1).await);

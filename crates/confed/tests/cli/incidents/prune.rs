@@ -158,3 +158,16 @@ async fn copies_from_a_namespace_that_is_going_are_left_to_prune() {
     assert_output!("prune_stranded", run(&fleet, "prune -n prune-stranded --yes").await);
     assert!(!fleet.members[0].exists("ConfigMap", ns, "app").await);
 }
+
+#[tokio::test]
+async fn a_bare_name_also_finds_the_orphans_of_a_deleted_cluster_propagation() {
+    let (ns, fleet) = ("prune-wide", shared("prune-wide").await);
+    fleet.host.apply(config_map(ns, "app", json!({"a": "1"}))).await;
+    let mut spec = everywhere("app");
+    spec["sources"][0]["namespace"] = ns.into();
+    fleet.host.apply(propagation("", ns, spec)).await;
+    fleet.host.wait_ready("ClusterPropagation", "", ns).await;
+    fleet.host.delete("ClusterPropagation", "", ns).await;
+    let said = run(&fleet, "prune prune-wide --yes").await;
+    assert!(said.code == 0 && said.stdout.ends_with("3 copies deleted\n"), "{said:?}");
+}

@@ -1,9 +1,11 @@
 //! `confed unjoin --purge`, and the guards that it shares with `confed prune`.
 
-use confed_testbed::{NAMESPACE, config_map};
+use std::{fs, io::Write, process::Stdio};
+
+use confed_testbed::{NAMESPACE, config_map, eventually, scratch_file};
 use serde_json::{Value, json};
 
-use super::{assert_output, everywhere, options, run};
+use super::{assert_output, everywhere, options, run, words};
 
 #[tokio::test]
 async fn only_a_member_that_this_host_may_write_to_is_pruned_or_purged() {
@@ -55,4 +57,25 @@ async fn only_a_member_that_this_host_may_write_to_is_pruned_or_purged() {
     assert_eq!(free.names("ConfigMap", ns).await, ["theirs"]);
     assert!(is_deleted(free.get_opt("PersistentVolumeClaim", ns, "disk").await));
     assert_eq!(fleet.host.names("MemberCluster", "").await, ["eu-1", "eu-2"]);
+}
+
+#[tokio::test]
+async fn a_member_that_another_host_claims_while_the_question_is_open_is_not_purged() {
+    let (ns, fleet) = ("purge-race", options().private().await);
+    fleet.host.ensure_namespace(ns).await;
+    fleet.host.apply(config_map(ns, "app", json!({}))).await;
+    fleet.propagate(ns, "web", everywhere("app")).await;
+
+    let listed = scratch_file("listed", "");
+    let mut command = fleet.cli.command(&words("unjoin eu-1 --purge"));
+    command.stdin(Stdio::piped()).stdout(fs::File::create(&listed).unwrap()).stderr(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    eventually("the list", || async { fs::read_to_string(&listed).unwrap().contains(ns) }).await;
+    let (member, claim) = (&fleet.members[0], format!("confed-claim-{}", fleet.federation));
+    member.patch("Lease", NAMESPACE, &claim, json!({"spec": {"holderIdentity": "another"}})).await;
+    child.stdin.take().unwrap().write_all(b"yes\n").unwrap();
+
+    let output = tokio::task::spawn_blocking(|| child.wait_with_output()).await.unwrap().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("no longer holds"), "{output:?}");
+    assert!(member.exists("ConfigMap", ns, "app").await);
 }

@@ -81,6 +81,25 @@ impl Placement {
         }
     }
 
+    /// The same clusters but `names`. A selector cannot leave one out, so it becomes a list.
+    pub(super) fn without(
+        self,
+        names: &BTreeSet<String>,
+        labels: &BTreeMap<String, Labels>,
+        notes: &mut Vec<String>,
+    ) -> Result<Self, String> {
+        match self {
+            _ if names.is_empty() => Ok(self),
+            Self::Named(own) => Ok(Self::Named(&own - names)),
+            Self::Selected(_) if labels.is_empty() => Err("a cluster must be left out of its selector, which needs the labels of all; add the KubeFedClusters to the input".into()),
+            Self::Selected(selector) => {
+                notes.push("it is placed by name on the other clusters that match today, and will not follow their labels".into());
+                let others = labels.iter().filter(|(name, labels)| !names.contains(*name) && selector.matches(labels));
+                Ok(Self::Named(others.map(|(name, _)| name.clone()).collect()))
+            }
+        }
+    }
+
     /// As a Propagation has it.
     pub(super) fn to_value(&self) -> Value {
         match self {

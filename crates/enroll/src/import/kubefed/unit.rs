@@ -1,6 +1,6 @@
 //! From one Federated object to a source and its Propagation.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use confed_api::{API_VERSION, Labels};
 use confed_model::{Digest, Kind, ObjectKey};
@@ -8,14 +8,17 @@ use confed_planner::copy::never_copied;
 use serde_json::{Value, json};
 
 use super::{
-    TYPES, core, inert, overrides,
+    MANAGED, TYPES, core, inert, overrides,
     placement::{Placement, is_cluster_name},
     secrets::Stash,
     template,
     types::{self, Target},
 };
 use crate::{
-    import::{Inventory, Options, candidate::valid_name, host::Wanted, inventory::Entry, is_blank},
+    import::{
+        Inventory, Options, candidate::valid_name, host::Wanted, inventory::Entry, is_blank, items,
+        text,
+    },
     rights::RBAC,
 };
 
@@ -82,6 +85,7 @@ impl Converter<'_> {
         if let Placement::Named(names) = &mut placement {
             names.retain(|name| is_cluster_name(name, notes));
         }
+        let placement = self.spare_unmanaged(entry, kind, placement, notes)?;
         let object = template::object(entry, &target, notes)?;
         if let Some(why) = never_copied(kind, entry.key.name(), &object) {
             return Err(format!("confed never copies it: {why}"));
@@ -165,6 +169,33 @@ impl Converter<'_> {
         let outer = Placement::read(&namespace.object["spec"])
             .map_err(|why| format!("in {namespace}, {why}"))?;
         own.and(outer, &self.labels, notes)
+    }
+
+    /// KubeFed leaves alone an object that a cluster has labelled as not managed. Overwrite would not.
+    fn spare_unmanaged(
+        &self,
+        entry: &Entry,
+        kind: &Kind,
+        placement: Placement,
+        notes: &mut Vec<String>,
+    ) -> Result<Placement, String> {
+        let unmanaged: BTreeSet<_> = items(&entry.object["status"]["clusters"])
+            .filter(|cluster| cluster["status"] == "ManagedLabelFalse")
+            .map(|cluster| text(&cluster["name"]).to_owned())
+            .collect();
+        let overwrites = self.on_conflict(kind) == "Overwrite";
+        let effect = match overwrites {
+            true => "so that cluster is left out of the placement",
+            false => {
+                "which confed does not heed; take that cluster out of the placement to keep it so"
+            }
+        };
+        notes.extend(
+            unmanaged
+                .iter()
+                .map(|name| format!("the object in {name} has {MANAGED}=false, {effect}")),
+        );
+        if overwrites { placement.without(&unmanaged, &self.labels, notes) } else { Ok(placement) }
     }
 
     /// Adopt wants the very same content, and a workload's copy also has its member's defaults and

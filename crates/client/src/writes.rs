@@ -1,0 +1,53 @@
+//! The common ways to write an object that was just read. Each is one request.
+
+use confed_model::{Action, Kind, ObjectKey, Operation, ResourceVersion};
+use serde_json::{Value, json};
+
+use crate::{Cause, Cluster, Error, SendOptions};
+
+impl Cluster {
+    /// Replaces the version of `object` that it names, or creates it if it names none.
+    pub async fn save(
+        &self,
+        key: &ObjectKey,
+        object: &Value,
+        options: SendOptions,
+    ) -> Result<Value, Error> {
+        let exists = object["metadata"]["resourceVersion"].is_string();
+        let action = if exists { Action::Replace } else { Action::Create };
+        let action = action(object.to_string().into());
+        self.execute_with(&in_version_of(object, key, action), options).await
+    }
+
+    /// Deletes the object if it is still as `seen`. One that is already gone is fine.
+    pub async fn delete_unchanged(
+        &self,
+        key: &ObjectKey,
+        seen: &Value,
+        options: SendOptions,
+    ) -> Result<(), Error> {
+        let delete = in_version_of(seen, key, Action::Delete(ResourceVersion::of(seen)));
+        unless(Cause::NotFound, self.execute_with(&delete, options).await)
+    }
+
+    /// Creates the namespace `name`. One that already exists is fine.
+    pub async fn create_namespace(&self, name: &str, options: SendOptions) -> Result<(), Error> {
+        let key = ObjectKey::new(Kind::namespace(), "", name);
+        let body = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+        unless(Cause::AlreadyExists, self.save(&key, &body, options).await)
+    }
+}
+
+fn in_version_of(object: &Value, key: &ObjectKey, action: Action) -> Operation {
+    let mut operation = Operation::new(key.clone(), action);
+    let version = object["apiVersion"].as_str().and_then(|it| it.rsplit('/').next());
+    operation.version = version.map(Into::into);
+    operation
+}
+
+fn unless(harmless: Cause, reply: Result<Value, Error>) -> Result<(), Error> {
+    match reply {
+        Err(error) if error.cause() != harmless => Err(error),
+        _ => Ok(()),
+    }
+}
