@@ -25,7 +25,7 @@ use crate::pki::Authority;
 use crate::port::Port;
 use crate::process::{Process, command};
 use crate::tools::{repository, tool};
-use crate::wait::eventually;
+use crate::wait::{PATIENCE, eventually, eventually_within};
 
 /// A server with RBAC on, and no controller manager. It derefs to an administrator's [`Api`].
 /// The processes end when the last clone is dropped.
@@ -142,7 +142,8 @@ impl ApiServer {
     pub async fn resume(&self) {
         assert!(self.inner.process.lock().is_none(), "the server is already running");
         let process = Process::spawn(command(tool("kube-apiserver")).args(&self.inner.flags));
-        eventually("kube-apiserver to be ready", || async {
+        // Its start makes hundreds of requests in turn, which takes minutes on a crowded machine.
+        eventually_within("kube-apiserver to be ready", PATIENCE * 4, || async {
             assert!(process.status().is_none(), "kube-apiserver ended: {}", process.tail());
             self.send("GET", "/readyz", &[], "").await?;
             self.send("GET", "/api/v1/namespaces/kube-system", &[], "").await?;
