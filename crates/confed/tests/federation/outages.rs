@@ -1,6 +1,8 @@
 //! No shared fate, and state instead of events.
 
-use confed_testbed::{Exchange, Fault, eventually};
+use std::time::Duration;
+
+use confed_testbed::{Exchange, Fault, eventually, eventually_eq};
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -146,4 +148,28 @@ async fn a_fresh_edit_goes_ahead_of_a_catch_up() {
     member.wait_data(&ns, "urgent", v(2)).await;
     assert!(member.names("ConfigMap", &ns).await.len() < 150);
     assert!(fleet.operator.metric("confed_queue_depth", &[("member", "eu-1")]).await > 0.0);
+}
+
+#[tokio::test]
+async fn a_write_that_a_frozen_leader_left_in_flight_is_repaired_when_it_lands() {
+    let (fleet, ns) = private("flight").await;
+    let member = &fleet.members[0];
+    fleet.propagate(&ns, "p", selected(pruning())).await;
+    member.proxy().inject_times(1, Fault::Delay(Duration::from_secs(3600)), writes_copy);
+    fill(&fleet.host, &ns, 1, "1").await;
+    eventually("the create to be on its way", || async { member.proxy().count(writes_copy) == 1 })
+        .await;
+    fleet.operator.freeze();
+    fleet.host.delete("ConfigMap", &ns, "c0").await;
+    let free = json!({"spec": {"holderIdentity": null}});
+    fleet.host.patch("Lease", confed_testbed::NAMESPACE, "confed", free).await;
+    let successor = fleet.operator.replica().start().await;
+    successor.wait_leading().await;
+    wait_held(&fleet.members[1], &ns, 0).await;
+
+    let mark = member.mark();
+    member.proxy().heal();
+    let writes =
+        || async { member.writes_since(mark).await.in_namespace(&ns).succeeded().summary() };
+    eventually_eq("the writes", ["create configmaps c0", "delete configmaps c0"], writes).await;
 }
