@@ -13,12 +13,12 @@ use super::world::{Placement, Policy, STAGED, Source, kind_of};
 pub(super) const SOURCES: [&str; 10] =
     ["map0", "map1", "map2", "map3", "map4", "map5", "secret0", "secret1", "secret2", "secret3"];
 
-/// Each has a Propagation of its name, which is never deleted. `keep` never prunes and `slow` not
+/// Each has a Propagation of its name, which lives to the end. `keep` never prunes and `slow` not
 /// within the run, so no timing can excuse a delete of theirs.
 pub(super) const GROUPS: [&str; 4] = ["keep", "slow", "red", "blue"];
 
 /// The name of a source, its group and its Propagation, which no random step touches.
-pub(super) const LAST: &str = "last";
+pub(super) const LAST: &str = "secret-last";
 
 const REGIONS: [&str; 2] = ["eu", "us"];
 
@@ -83,16 +83,20 @@ impl Rig {
         let rivals = self.world.policies.keys().filter(|owner| owner.contains("rival"));
         let rivals: Vec<_> = rivals.cloned().collect();
         if let Some(owner) = rivals.get(rng.usize(..2)) {
-            self.log(format_args!("delete {owner}"));
-            let (kind, namespace, name) = address(owner);
-            self.fleet.host.delete(kind, namespace, name).await;
-            self.world.policies.remove(owner);
+            self.retire(owner).await;
         } else {
             let scope = if rng.bool() { format!("{}/", self.namespace) } else { String::new() };
             let group = pick(rng, &["red", "blue", "none"]);
             let policy = self.random_policy(rng, group);
             self.declare(format!("{scope}rival{}", self.step), policy).await;
         }
+    }
+
+    pub(super) async fn retire(&mut self, owner: &str) {
+        self.log(format_args!("delete {owner}"));
+        let (kind, namespace, name) = address(owner);
+        self.fleet.host.delete(kind, namespace, name).await;
+        self.world.policies.remove(owner);
     }
 
     fn random_policy(&self, rng: &mut Rng, group: &'static str) -> Policy {

@@ -45,14 +45,17 @@ impl Rig {
     }
 
     /// Has every member refuse a write of a Secret with a message that quotes a value.
-    pub(super) async fn echo_secret(&mut self, rng: &mut Rng) {
-        let code = pick(rng, &[400, 403, 422, 500]);
+    pub(super) fn quote_secret(&self, code: u16) {
         self.log(format_args!("quote a Secret in a {code}"));
         for site in &self.sites {
             let echo = Fault::Message(code, format!("{CANARY} or {ENCODED_CANARY} is not allowed"));
             site.proxy
                 .inject_times(1, echo, |request| request.is_write() && request.is_for("secrets"));
         }
+    }
+
+    pub(super) async fn echo_secret(&mut self, rng: &mut Rng) {
+        self.quote_secret(pick(rng, &[400, 403, 422, 500]));
         self.write_source(pick(rng, &["secret0", "secret1"]), "keep").await;
     }
 

@@ -97,6 +97,8 @@ impl Rig {
         });
         let sent = sent.into_inner();
         assert!(sent.contains("observedGeneration"), "no status went through the proxy");
+        let quoted = |request: &Exchange| request.is_for("secrets") && request.status == Some(400);
+        assert!(self.sites[0].proxy.count(quoted) > 0, "no member quoted a Secret");
         leaks("a request to the host", &sent)?;
         leaks("the log", &self.fleet.operator.logs())?;
         leaks("the metrics", self.fleet.operator.metrics().await.text())

@@ -110,16 +110,22 @@ impl Rig {
                 break;
             }
         }
-        self.see_an_undo_and_a_prune().await?;
+        self.tempt_each_rule().await?;
         self.search_for_secrets().await?;
         self.audit().await?;
         let tally = &self.checker.tally;
         println!("{} steps in {:.0?}: {tally:?}", self.step, self.now());
         assert!(tally.prunes > 0 && tally.undone > 0, "the checker saw too little");
         if is_soak {
+            // More than one means that the machine stalled, and that a leak may have been reset.
+            println!("terms as leader in the last process: {}", self.terms());
             println!("{}", footprint.is_flat().unwrap_or_else(|why| panic!("not flat: {why}")));
         }
         Ok(())
+    }
+
+    fn terms(&self) -> usize {
+        self.fleet.operator.process().stderr().matches("became the leader").count()
     }
 
     /// Gives every group sources and a plain Propagation.
@@ -173,9 +179,10 @@ impl Rig {
         self.settle().await
     }
 
-    /// Makes sure that the checker has had one of each to judge, whatever the seed.
-    async fn see_an_undo_and_a_prune(&mut self) -> Result<(), Violation> {
+    /// Whatever the seed, gives the checker a quoted Secret, an undo, orphans and a prune to judge.
+    async fn tempt_each_rule(&mut self) -> Result<(), Violation> {
         let good = self.world.sources[STAGED].clone();
+        self.quote_secret(400);
         self.take_step(async |rig| rig.write_source(STAGED, STAGED).await).await;
         self.take_step(async |rig| rig.write_source(LAST, LAST).await).await;
         let owner = format!("{}/{LAST}", self.namespace);
@@ -186,6 +193,10 @@ impl Rig {
             rig.world.sources.insert(STAGED.into(), good);
         })
         .await;
+        let owners = self.world.policies.iter().filter(|(_, p)| ![STAGED, LAST].contains(&p.group));
+        for owner in owners.map(|(owner, _)| owner.clone()).collect::<Vec<_>>() {
+            self.take_step(async |rig| rig.retire(&owner).await).await;
+        }
         self.take_step(async |rig| rig.write_source(LAST, "nobody").await).await;
         self.settle().await
     }
