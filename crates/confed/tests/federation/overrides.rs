@@ -30,9 +30,8 @@ async fn overrides_apply_in_order_to_the_members_and_sources_that_they_match() {
     fleet.propagate(&ns, "p", spec(sources, json!({"overrides": overrides}))).await;
 
     let (raw, shell) = ("${member.name}", "${HOME} ${member.name}");
-    let data = async |member| {
-        fleet.member(member).get("ConfigMap", &ns, "renamed").await["data"].take()
-    };
+    let data =
+        async |member| fleet.member(member).get("ConfigMap", &ns, "renamed").await["data"].take();
     assert_eq!(
         data("eu-1").await,
         json!({"debug": "on", "raw": raw, "shell": shell, "url": "https://eu.example.com"})
