@@ -1,4 +1,5 @@
 # One pull secret in every namespace of every member, also in those that are created later.
+# To leave some out, such as kube-public, select by the label kubernetes.io/metadata.name with NotIn.
 apiVersion: v1
 kind: Secret
 metadata:

@@ -61,6 +61,18 @@ impl Item {
     pub fn rule(&self) -> Option<usize> {
         self.origin.rule
     }
+
+    /// Whether `rule` applies to this source, in the members that it chooses.
+    pub(crate) fn is_changed_by(&self, rule: &Override) -> bool {
+        let filter = rule.source.as_ref();
+        (!rule.patch.is_empty() || self.key.kind().as_str() == "ConfigMap")
+            && filter
+                .and_then(|filter| filter.kind.as_ref())
+                .is_none_or(|kind| kind == self.source.kind().name())
+            && filter
+                .and_then(|filter| filter.name.as_ref())
+                .is_none_or(|name| name == self.source.name())
+    }
 }
 
 /// Items are equal when they give the same copies.
@@ -135,14 +147,7 @@ impl Content {
         member: &'a Member,
     ) -> impl Iterator<Item = (usize, &'a Override)> {
         self.overrides.iter().enumerate().filter(move |(_, rule)| {
-            let filter = rule.source.as_ref();
-            (!rule.patch.is_empty() || item.key.kind().as_str() == "ConfigMap")
-                && filter
-                    .and_then(|filter| filter.kind.as_ref())
-                    .is_none_or(|kind| kind == item.source.kind().name())
-                && filter
-                    .and_then(|filter| filter.name.as_ref())
-                    .is_none_or(|name| name == item.source.name())
+            item.is_changed_by(rule)
                 && rule
                     .placement
                     .as_ref()

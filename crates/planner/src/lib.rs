@@ -7,6 +7,7 @@
 //! snapshot. For one key in one member, [`Snapshot::decide`] then gives the next [`Step`], and how
 //! the copy stands for each Propagation that has a stake in it.
 
+mod advice;
 mod content;
 pub mod copy;
 mod decide;

@@ -7,7 +7,10 @@ use confed_api::{
 use confed_model::MemberName;
 use jiff::Timestamp;
 
-use crate::{Placed, Plan, Snapshot, Standing, Tally};
+use crate::{
+    Plan, Snapshot, Standing, Tally,
+    advice::{idle_overrides, placement_problems},
+};
 
 const MOST_MEMBERS: usize = 100;
 const MOST_PROBLEMS: usize = 20;
@@ -147,8 +150,13 @@ impl Report<'_> {
         let unreachable = placed
             .iter()
             .filter_map(|(_, member)| Some(member.unreachable?.clone().in_member(member.name)));
-        let general =
-            plan.problems.iter().chain(&self.problems).chain(&placement_problems).cloned();
+        let general = plan
+            .problems
+            .iter()
+            .chain(&self.problems)
+            .chain(&placement_problems)
+            .cloned()
+            .chain(idle_overrides(snapshot, plan));
         let by_member = members
             .iter()
             .filter(|(_, member)| member.unreachable.is_none())
@@ -298,38 +306,6 @@ fn take_turns<I: Iterator>(lists: Vec<I>) -> impl Iterator<Item = I::Item> {
             }
         }
     })
-}
-
-/// Members that the placement names in vain. One that only a selector matched is told of only if none is placed.
-fn placement_problems(snapshot: &Snapshot, plan: &Plan) -> Vec<Problem> {
-    let placement = &plan.policy.spec.placement;
-    let unknown = placement.named().filter(|name| snapshot.member(name).is_none()).map(|name| {
-        Problem::new(
-            "UnknownMember",
-            format!(
-                "there is no MemberCluster {name}; check the name, or run `confed join {name}`"
-            ),
-        )
-        .in_member(name)
-    });
-    let none_placed = plan.placed_members().next().is_none();
-    let shut_out = (plan.placed.iter())
-        .filter(|(name, placed)| {
-            **placed == Placed::NotAllowed
-                && (none_placed || placement.named().any(|named| named == name.as_str()))
-        })
-        .map(|(name, _)| {
-            let namespace = plan.policy.owner.namespace().unwrap_or_default();
-            Problem::new(
-                "NamespaceNotAllowed",
-                format!("the member's allowedNamespaces does not take in {namespace}"),
-            )
-            .in_member(name)
-        });
-    let mut problems: Vec<_> = unknown.chain(shut_out).collect();
-    problems.sort();
-    problems.dedup();
-    problems
 }
 
 fn no_members(placement_problems: &[Problem]) -> Problem {

@@ -46,6 +46,22 @@ async fn overrides_apply_in_order_to_the_members_and_sources_that_they_match() {
 }
 
 #[tokio::test]
+async fn an_override_that_can_never_apply_is_pointed_out_and_holds_nothing_up() {
+    let (fleet, ns) = shared("idle-override").await;
+    fleet.host.apply(config_map(&ns, "app", v(1))).await;
+    let overrides = json!([
+        {"source": {"name": "ap"}, "data": v(2)},
+        {"source": {"name": "app"}, "data": v(3)},
+        {"placement": {"members": ["eu1"]}, "data": v(4)},
+    ]);
+    let ready = fleet.propagate(&ns, "p", named("app", json!({"overrides": overrides}))).await;
+    let problems = ready["status"]["problems"].as_array().unwrap();
+    let told: Vec<_> =
+        problems.iter().map(|problem| [&problem["reason"], &problem["object"]]).collect();
+    assert_eq!(told, [["OverrideUnused", "overrides[0]"], ["OverrideUnused", "overrides[2]"]]);
+}
+
+#[tokio::test]
 async fn a_change_to_a_members_labels_rewrites_just_what_depends_on_it() {
     let (fleet, ns) = private("relabel").await;
     fill(&fleet.host, &ns, 3, "1").await;

@@ -197,7 +197,10 @@ fn check_config(kind: &Kind, object: &mut Value) -> Result<(), String> {
             "apiVersion" | "kind" | "metadata" => {}
             "immutable" if value.is_boolean() => {}
             "type" if kind.is_secret() && value.is_string() => {}
-            _ => return Err(format!("a {kind} cannot have this value of {field}")),
+            "immutable" | "type" => {
+                return Err(format!("a {kind} cannot have this value of {field}"));
+            }
+            _ => return Err(format!("a {kind} has no field {field}")),
         }
     }
     let encoded = if kind.is_secret() { "data" } else { "binaryData" };

@@ -17,9 +17,18 @@ pub(super) fn check_source(
         return invalid("confed's own resources are never copied");
     }
     if !installation.allowed_kinds.contains(&kind) {
-        let message = format!(
-            "{kind} is not an allowed kind; an administrator can add it to the chart's values, or with --allow-kind"
-        );
+        let message = match installation
+            .allowed_kinds
+            .iter()
+            .find(|allowed| allowed.name() == kind.name())
+        {
+            Some(meant) => {
+                format!("{kind} is not an allowed kind, but {meant} is; give its apiVersion")
+            }
+            None => format!(
+                "{kind} is not an allowed kind; an administrator can add it to the chart's values, or with --allow-kind"
+            ),
+        };
         return Err(Problem::new("KindNotAllowed", message));
     }
     let reaches_out = rule.namespace.is_some()
