@@ -75,9 +75,10 @@ impl Queue {
             std::iter::from_fn(|| self.lines[line].pop_front())
                 .find_map(|key| self.jobs.remove_entry(&key))
         });
-        // A catch-up's worth of room is not kept for the rest of the member's life.
-        if self.jobs.is_empty() && self.jobs.capacity() > 64 {
-            *self = Self::default();
+        // The store grows as a catch-up drains, so the room is given back on the way.
+        if self.jobs.capacity() > 64.max(self.jobs.len() * 3) {
+            self.jobs.shrink_to_fit();
+            self.lines.iter_mut().for_each(VecDeque::shrink_to_fit);
         }
         next
     }

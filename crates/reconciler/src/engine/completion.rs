@@ -113,7 +113,7 @@ impl Engine {
             self.events.note(owner, outcome, name, key, None, now);
             member.setbacks.forget_failure(key);
             member.setbacks.end_streak();
-            self.busy = true;
+            self.recent_writes += 1;
         }
         if let Some(again) = flight.again {
             job.merge(again);

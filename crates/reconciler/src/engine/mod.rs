@@ -100,8 +100,8 @@ pub(crate) struct Engine {
     events: Events,
     /// Every Propagation is in the snapshot, so decisions may be made.
     deciding: bool,
-    /// A write to a member has ended since the last tick.
-    busy: bool,
+    /// The writes to members that have ended since the last tick.
+    recent_writes: usize,
 }
 
 impl Engine {
@@ -171,7 +171,7 @@ impl Engine {
             statuses: Statuses::default(),
             events: Events::default(),
             deciding: false,
-            busy: false,
+            recent_writes: 0,
         };
         engine.run(inputs, member_events, tuning, ready, stop)
     }
@@ -230,13 +230,13 @@ impl Engine {
 
     fn on_tick(&mut self, now: Instant) {
         while self.errands.try_join_next().is_some() {}
-        let busy = std::mem::take(&mut self.busy);
+        let writes = std::mem::take(&mut self.recent_writes);
         if self.deciding {
             self.tend_members(now);
             self.tend_rollouts();
             self.review_pruning(now);
-            self.write_statuses(busy, now);
-            self.publish_events(busy, now);
+            self.write_statuses(writes, now);
+            self.publish_events(writes > 0, now);
         }
     }
 
@@ -253,7 +253,7 @@ impl Engine {
         _ = timeout(DRAIN, finish).await;
         if decided {
             self.tend_members(Instant::now());
-            self.write_statuses(false, Instant::now());
+            self.write_statuses(0, Instant::now());
             self.publish_events(false, Instant::now());
         }
         _ = timeout(DRAIN, async {

@@ -26,6 +26,9 @@ const SPACING: Duration = Duration::from_millis(500);
 /// For this long after a start, a stored status stands while the members come into view.
 const START: Duration = Duration::from_secs(30);
 const WRITES_IN_FLIGHT: usize = 32;
+/// With this many writes to members in a tick, statuses give way: one costs a server as much as several copies.
+const RUSH: usize = 20;
+const WRITES_IN_A_RUSH: usize = 2;
 const EVENTS_PER_TICK: usize = 3;
 
 pub(super) struct Statuses {
@@ -57,8 +60,10 @@ impl Statuses {
 }
 
 impl Engine {
-    /// Writes the statuses that are due and have changed. While the fleet is `busy`, copies go first.
-    pub(super) fn write_statuses(&mut self, busy: bool, now: Instant) {
+    /// Writes the statuses that are due and have changed. While there are `writes` to members, copies go first.
+    pub(super) fn write_statuses(&mut self, writes: usize, now: Instant) {
+        let busy = writes > 0;
+        let room = if writes >= RUSH { WRITES_IN_A_RUSH } else { WRITES_IN_FLIGHT };
         let Statuses { changed, writing, resting, .. } = &mut self.statuses;
         resting.retain(|_, until| *until > now);
         let free = changed
@@ -70,7 +75,7 @@ impl Engine {
             .collect();
         due.sort_unstable();
         for (since, owner) in due {
-            if self.statuses.writing.len() >= WRITES_IN_FLIGHT || !self.gate.is_open() {
+            if self.statuses.writing.len() >= room || !self.gate.is_open() {
                 break;
             }
             if self.write_status(&owner, now >= since + PATIENCE + LULL, now) {

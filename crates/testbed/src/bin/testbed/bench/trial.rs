@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use bytes::Bytes;
 use confed_testbed::{
     ApiServer, Operator, PATIENCE, condition, eventually_within, propagation, unique,
 };
@@ -94,11 +95,7 @@ impl Trial {
 
     /// Like [`bulk`](Self::bulk), with a Propagation for each of these lists of sources.
     pub(super) async fn bulk_with(&mut self, sources: Vec<Value>) -> Result<f64> {
-        let body = |(index, sources)| {
-            let spec = json!({"sources": sources, "placement": {"selector": {}}});
-            propagation(NAMESPACE, &Sources::name(index), spec).to_string().into()
-        };
-        let propagations = sources.into_iter().enumerate().map(body).collect();
+        let propagations = propagations(sources);
         let copies = self.stage.arrivals.expect(0..self.measured, 0..self.stage.sources.len(), 1);
         let start = Instant::now();
         match &mut self.driver {
@@ -108,6 +105,14 @@ impl Trial {
             Driver::Floor(floor) => floor.fill(0..self.measured, self.in_flight),
         }
         Ok((self.wait(copies).await? - start).as_secs_f64())
+    }
+
+    /// Seconds that the host takes to store those Propagations when nothing acts on them.
+    pub(super) async fn declare_only(&self, sources: Vec<Value>) -> Result<f64> {
+        self.settle().await?;
+        let (propagations, start) = (propagations(sources), Instant::now());
+        create_all(&self.stage.host, PROPAGATIONS, propagations, 16).await?;
+        Ok(start.elapsed().as_secs_f64())
     }
 
     /// Starts to bring the members that are not measured up to date.
@@ -193,4 +198,12 @@ impl Trial {
 /// A source that selects the benchmark's objects of a kind.
 pub(super) fn selected(kind: &str) -> Value {
     json!({"kind": kind, "selector": {"matchLabels": Sources::labels()}})
+}
+
+fn propagations(sources: Vec<Value>) -> Vec<Bytes> {
+    let body = |(index, sources)| {
+        let spec = json!({"sources": sources, "placement": {"selector": {}}});
+        propagation(NAMESPACE, &Sources::name(index), spec).to_string().into()
+    };
+    sources.into_iter().enumerate().map(body).collect()
 }

@@ -47,14 +47,24 @@ pub(super) async fn one_propagation(lab: &mut Lab, run: usize) -> Result<Vec<Fig
 
 pub(super) async fn many_propagations(lab: &mut Lab, run: usize) -> Result<Vec<Figure>> {
     let Sizes { members, objects, .. } = lab.sizes;
+    let mut storing = 0.0;
     let (confed, floor) = both(run, async |side| {
         let named = |index| json!([{"kind": "ConfigMap", "name": Sources::name(index)}]);
         let mut trial = Trial::start(lab, side, members, objects).await?;
-        trial.bulk_with((0..objects).map(named).collect()).await
+        let sources: Vec<_> = (0..objects).map(named).collect();
+        let seconds = trial.bulk_with(sources.clone()).await?;
+        if side == Side::Floor {
+            storing = trial.declare_only(sources).await?;
+        }
+        Ok(seconds)
     })
     .await?;
     let title = format!("Bulk under {objects} Propagations");
-    Ok(vec![Figure::new(title, confed, "s").against("floor", floor).at_most(1.6)])
+    Ok(vec![
+        Figure::new(title, confed, "s").against("floor", floor).at_most(1.6),
+        Figure::new(format!("Storing {objects} Propagations, with no operator"), storing, "s")
+            .against("floor", floor),
+    ])
 }
 
 pub(super) async fn distant(lab: &mut Lab, run: usize) -> Result<Vec<Figure>> {
