@@ -3,7 +3,7 @@
 use anyhow::bail;
 use confed_api::GoDuration;
 use confed_client::Cause;
-use confed_model::Owner;
+use confed_model::{Kind, ObjectKey, Owner};
 use confed_operator::Installation;
 use confed_planner::Policy;
 use confed_survey::{Error, Scope, Surveyor, find_propagation};
@@ -99,6 +99,22 @@ impl Selection {
     /// The namespace that narrows a command without a name.
     pub(crate) fn namespace<'a>(&self, globals: &'a Globals) -> Option<&'a str> {
         globals.namespace().filter(|_| !self.all_namespaces)
+    }
+
+    /// Fails if `-n` narrows a command without a name to a namespace that the host is known to lack.
+    pub(crate) async fn check_namespace(
+        &self,
+        globals: &Globals,
+        context: &Context,
+    ) -> anyhow::Result<()> {
+        if let Some(name) = self.namespace(globals).filter(|_| self.name.is_none())
+            && let Ok(None) = context.host.get(&ObjectKey::new(Kind::namespace(), "", name)).await
+        {
+            bail!(
+                "there is no namespace {name:?} on the host; check -n, or leave it out to see all"
+            );
+        }
+        Ok(())
     }
 
     /// The scope of a survey. A name must be that of a resource that exists.

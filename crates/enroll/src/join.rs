@@ -82,6 +82,8 @@ impl JoinOptions {
 pub struct Joined {
     /// False if it was a member already.
     pub created: bool,
+    /// Whether the member is known to be the host itself.
+    pub is_host: bool,
     /// When the stored token expires, if join made one.
     pub expires: Option<Timestamp>,
     /// What the caller should know, a sentence each.
@@ -114,7 +116,8 @@ pub async fn join(
     host.execute(&registration.clone().dry_run()).await.during("register the member")?;
     let rights = options.access.rights(host, &member).await?;
 
-    let mut joined = Joined { created: roster.own.is_none(), ..Joined::default() };
+    let is_host = verify::identify(host).await.is_ok_and(|host| host == id);
+    let mut joined = Joined { created: roster.own.is_none(), is_host, ..Joined::default() };
     let join = Join { host, member, config, id, options, secret };
     match options.credentials {
         Credentials::ServiceAccount => join.with_account(rights, &mut joined).await?,

@@ -54,6 +54,12 @@ impl Roster {
         Ok(Self { own, others })
     }
 
+    /// Whether an operator last found the member Ready.
+    pub(crate) fn is_ready(&self) -> bool {
+        let own = self.own.clone().and_then(|own| serde_json::from_value(own).ok());
+        own.as_ref().and_then(readiness).is_some_and(Condition::is_true)
+    }
+
     /// The name of another member that is the cluster `id`.
     pub(crate) fn twin(&self, id: &str) -> Option<&str> {
         let twin = self.others.iter().find(|other| cluster_id_of(other) == Some(id))?;
@@ -112,7 +118,12 @@ pub async fn await_ready(
 ) -> Result<Option<Condition>, Error> {
     let verdict = |member: &MemberCluster| {
         let expiry = member.status.as_ref()?.credentials_expire_at.as_ref().map(|time| time.0);
-        readiness(member).filter(|_| expiry.is_none() || expiry != joined.replaced).cloned()
+        let is_news = |ready: &&Condition| match expiry {
+            Some(_) => expiry != joined.replaced,
+            // A token that works shows its expiry, so this Ready is about earlier credentials.
+            None => !ready.is_true() || joined.expires.is_none(),
+        };
+        readiness(member).filter(is_news).cloned()
     };
     // Other failures may pass as the new credentials take effect, but no credentials lift a fence.
     let settled = |it: Condition| it.is_true() || is_fenced(&it);

@@ -34,6 +34,16 @@ impl Store {
         let name = options.secret_name.as_deref().or(earlier("secretName"));
         let key = ObjectKey::new(Kind::secret(), &options.namespace, name.unwrap_or(&options.name));
         let existing = host.get(&key).await.during(format!("read {key} on the host"))?;
+        if existing.is_none()
+            && roster.is_ready()
+            && never_had_operator(host, &options.namespace).await
+        {
+            return Err(Error::Unusable(format!(
+                "{} is Ready, but {key} is not on the host and no operator has run in that \
+                 namespace; check --confed-namespace",
+                options.name
+            )));
+        }
         let is_foreign = roster.shares_secret(key.name())
             || existing.as_ref().is_some_and(|secret| !roster::made_by_join(secret));
         if is_foreign && options.credentials != Credentials::Kept {
@@ -82,4 +92,10 @@ impl Store {
         }
         saved.map(drop).during(format!("write {} on the host", self.key))
     }
+}
+
+/// Whether `namespace` is known to lack the Lease that an operator leaves behind.
+async fn never_had_operator(host: &Cluster, namespace: &str) -> bool {
+    let lease = ObjectKey::new(Kind::new("coordination.k8s.io", "Lease"), namespace, "confed");
+    matches!(host.get(&lease).await, Ok(None))
 }

@@ -29,7 +29,13 @@ async fn id_in_time(member: &Cluster) -> Result<String, confed_client::Error> {
 
 /// The ID of `member`.
 pub(crate) async fn identify(member: &Cluster) -> Result<String, Error> {
-    id_in_time(member).await.during(format!("reach the member at {}", member.server()))
+    let id = id_in_time(member).await;
+    let step = match id.as_ref().map_err(confed_client::Error::cause) {
+        Err(Cause::Unauthorized) => "log in to",
+        Err(Cause::Forbidden) => "identify",
+        _ => "reach",
+    };
+    id.during(format!("{step} the member at {}", member.server()))
 }
 
 /// Connects as the operator will, and checks that `kubeconfig` leads to the cluster `id`.

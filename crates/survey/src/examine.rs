@@ -25,6 +25,8 @@ pub(crate) struct Holdings {
     pub(crate) findings: BTreeMap<ObjectKey, Finding>,
     /// The reads that it refused.
     pub(crate) unread: Vec<Problem>,
+    /// The other namespaces from which it has copies of a source with the sought object's name.
+    pub(crate) namesakes: BTreeSet<String>,
 }
 
 /// One key in one member.
@@ -164,6 +166,9 @@ impl Examiner<'_> {
             let Some(key) = ObjectKey::of(kind, &object) else { return };
             let source = source_of(&key, &object);
             if let Some(sought) = &survey.scope.object {
+                let namesake =
+                    source.iter().filter(|it| it.name() == sought.name() && *it != sought);
+                holdings.namesakes.extend(namesake.map(|it| it.namespace().to_owned()));
                 if source.as_ref() == Some(sought) || open.contains_key(&key) {
                     open.insert(key, Some(object));
                 }

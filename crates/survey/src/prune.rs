@@ -92,6 +92,7 @@ impl Surveyor {
         };
         let mut restorers = BTreeSet::new();
         for (member, _, holdings) in survey.read() {
+            shortlist.namesakes.extend(holdings.namesakes.iter().cloned());
             for (key, finding) in &holdings.findings {
                 let Some(copy) = finding.copy.as_ref().filter(|copy| !copy.terminating) else {
                     continue;

@@ -1,6 +1,9 @@
 //! Deleting copies that a person has agreed to.
 
-use std::{cell::RefCell, collections::BTreeMap};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use confed_client::{Cause, Error};
 use confed_model::{Action, MemberName, ObjectKey, Operation, Owner, ResourceVersion};
@@ -36,6 +39,8 @@ pub struct Shortlist {
     pub warnings: Vec<String>,
     /// What could not be read, so that there may be more.
     pub unknown: Vec<String>,
+    /// If a source was sought: the other namespaces whose object of that kind and name has copies.
+    pub namesakes: BTreeSet<String>,
 }
 
 impl Shortlist {

@@ -68,6 +68,9 @@ impl Args {
             (!self.files.is_empty()).then(|| read_manifests(&self.files, self.recursive));
         let manifests = manifests.transpose()?;
         let context = globals.connect().await?;
+        if manifests.is_none() {
+            self.selection.check_namespace(globals, &context).await?;
+        }
         let surveying = async {
             let surveyor = self.survey.surveyor(&context).await?;
             let mut scope = self.selection.scope(globals, &context).await?;

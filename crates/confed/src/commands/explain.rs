@@ -65,6 +65,13 @@ impl Args {
             Some(format) => format.print(&explanation)?,
             None => show(&explanation),
         }
+        let likely: Vec<_> = explanation.namesakes.iter().map(|it| format!("-n {it}")).collect();
+        if explanation.propagations.is_empty()
+            && explanation.leftovers.is_empty()
+            && !likely.is_empty()
+        {
+            print::note(format_args!("did you mean {}?", likely.join(" or ")));
+        }
         super::status::warn_of_absence(
             &confed_survey::Leader::read(&context.host, &context.confed_namespace).await?,
         );

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use anyhow::bail;
 use confed_api::GoDuration;
 use confed_enroll::{Access, Credentials, JoinOptions, Joined};
 use confed_survey::Leader;
@@ -86,6 +87,17 @@ impl Args {
         let (file, member_context) = (self.member_kubeconfig, self.member_context);
         let member = globals.other_config(file.as_deref(), member_context.as_deref()).await?;
         let published = context.published().await?;
+        if let Some((given, running)) =
+            self.installation.federation.as_ref().zip(published.as_ref())
+            && *given != running.federation
+            && !Leader::confirm(&context.host, &context.confed_namespace).await?.is_absent()
+        {
+            bail!(
+                "the operator in {} runs the federation {:?}, and could not use credentials for {given:?}; leave out --federation, or check --confed-namespace",
+                context.confed_namespace,
+                running.federation
+            );
+        }
         let is_guess = published.is_none() && self.installation.federation.is_none();
         let installation = self.installation.over(published.unwrap_or_default());
         if is_guess {
@@ -109,6 +121,12 @@ impl Args {
 
         let joined = confed_enroll::join(&context.host, member, &options).await?;
         joined.warnings.iter().for_each(print::warning);
+        if joined.is_host {
+            print::warning(format_args!(
+                "{0} is the host itself; if you meant another cluster, run `confed unjoin {0}`, and check --member-context",
+                self.name
+            ));
+        }
         let verb = if joined.created { "joined" } else { "joined again" };
         let credentials = match joined.expires {
             Some(time) => format!("a token that the operator renews before {time:.0}"),

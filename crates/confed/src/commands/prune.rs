@@ -2,10 +2,10 @@
 
 use anyhow::bail;
 use confed_model::Owner;
-use confed_survey::{Error, PruneOptions};
+use confed_survey::{Error, PruneOptions, Shortlist};
 
 use crate::{
-    context::Globals,
+    context::{Context, Globals},
     exit::Exit,
     object_name::ObjectName,
     print,
@@ -20,8 +20,9 @@ use crate::{
 /// no longer exists. Each copy is checked again after you answer, and is deleted only if it has not changed.
 ///
 /// Nothing is deleted in a member that is suspended or that another host has claimed, nor for a
-/// Propagation that has an error. It exits with 1 if a listed copy stays, and with 2 if a member
-/// could not be read or a delete failed.
+/// Propagation that has an error. It exits with 1 if a listed copy stays, or if --source finds no
+/// copy and -n or --federation looks mistaken. It exits with 2 if a member could not be read or a
+/// delete failed.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -83,14 +84,24 @@ impl Args {
                 (options, shortlist) = (other, found);
             }
         }
+        let mut is_astray = false;
         if shortlist.candidates.is_empty() {
             shortlist.warnings.iter().chain(&shortlist.unknown).for_each(print::warning);
-            let about = (options.scope.object.as_ref().map(ToString::to_string))
-                .or_else(|| options.scope.owner.as_ref().map(Owner::describe));
-            print::note(format_args!(
-                "found nothing to prune{}",
-                about.map(|it| format!(" for {it}")).unwrap_or_default()
-            ));
+            if let Some(source) = &options.scope.object {
+                let likely = self.likely_flags(&context, &shortlist).await?;
+                is_astray = !likely.is_empty();
+                let hint = match is_astray {
+                    true => format!("did you mean {}?", likely.join(" or ")),
+                    false => "if you expected some, check the name, -n and --member".into(),
+                };
+                print::warning(format_args!("found no copy of {source}; {hint}"));
+            } else {
+                let about = options.scope.owner.as_ref().map(Owner::describe);
+                print::note(format_args!(
+                    "found nothing to prune{}",
+                    about.map(|it| format!(" for {it}")).unwrap_or_default()
+                ));
+            }
         } else {
             match self.consent.ask(&shortlist, "")? {
                 Answer::No => return Ok(Exit::Negative),
@@ -104,7 +115,20 @@ impl Args {
             );
         }
         let all_doomed = shortlist.doomed().count() == shortlist.candidates.len();
-        Ok(if all_doomed { Exit::Success } else { Exit::Negative })
+        Ok(if all_doomed && !is_astray { Exit::Success } else { Exit::Negative })
+    }
+
+    /// The flags with which a search for a source that found nothing may find its copies.
+    async fn likely_flags(
+        &self,
+        context: &Context,
+        shortlist: &Shortlist,
+    ) -> anyhow::Result<Vec<String>> {
+        let published = context.published().await?.map(|it| it.federation);
+        let other =
+            published.filter(|it| self.survey.federation.as_ref().is_some_and(|given| given != it));
+        let namespaces = shortlist.namesakes.iter().map(|it| format!("-n {it}"));
+        Ok(namespaces.chain(other.map(|it| format!("--federation {it}"))).collect())
     }
 }
 

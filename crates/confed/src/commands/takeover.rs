@@ -39,6 +39,11 @@ impl Args {
         };
         if names.is_empty() {
             print::note("there are no members");
+        } else {
+            print::note(format_args!(
+                "asking the operator to take over, and waiting up to {}",
+                self.timeout
+            ));
         }
         let (mut exit, mut failure) = (Exit::Success, None);
         let listed = confed_enroll::takeover(host, &names, self.timeout.get(), |name, outcome| {

@@ -34,6 +34,26 @@ async fn an_exec_plugin_is_used_once_and_only_an_expiring_token_is_stored() {
 }
 
 #[tokio::test]
+async fn a_healthy_member_is_not_joined_to_an_installation_that_is_not_there() {
+    let pair = Pair::new().await;
+    let _operator = pair.leader().await;
+    let said = pair.join(&[]).await;
+    assert!(said.code == 0 && !said.stderr.contains("the host itself"), "{said:?}");
+    let stored = pair.stored().await;
+
+    let file = format!("--member-kubeconfig={}", pair.member.kubeconfig().file().display());
+    let other = pair.confed(&["join", "eu-1", &file, "--federation=prod"]).await;
+    assert_refused(other, "leave out --federation");
+    assert_refused(pair.join(&["--confed-namespace=astray"]).await, "check --confed-namespace");
+    assert!(!pair.host.exists("Namespace", "", "astray").await);
+    assert_eq!(pair.stored().await, stored);
+
+    let said = pair.join_as("home", &pair.host.kubeconfig(), &["--timeout=0"]).await;
+    assert!(said.code == 0 && said.stderr.contains("home is the host itself"), "{said:?}");
+    pair.confed(&["unjoin", "home"]).await.success();
+}
+
+#[tokio::test]
 async fn joining_again_keeps_what_was_set_and_mends_a_dead_token() {
     let pair = Pair::new().await;
     let proxy = Proxy::start(&pair.member);
@@ -83,6 +103,17 @@ async fn a_server_is_checked_if_it_can_be_reached_and_trusted_if_not() {
     assert!(said.code == 1 && said.stdout.contains("not Ready"), "{said:?}");
     assert_eq!(pair.stored().await["clusters"][0]["cluster"]["server"], url);
     pair.host.wait_reason("MemberCluster", "", "eu-1", "ConnectionFailed").await;
+}
+
+#[tokio::test]
+async fn being_ready_with_kept_credentials_does_not_vouch_for_a_new_token() {
+    let pair = Pair::new().await;
+    let _operator = pair.leader().await;
+    pair.join(&["--keep-credentials"]).await.success();
+    let closed = Port::reserve();
+    let url = format!("https://{}", closed.address());
+    let said = pair.join(&["--server", &url, "--timeout=2s"]).await;
+    assert!(said.code == 1 && said.stdout.contains("not Ready"), "{said:?}");
 }
 
 #[tokio::test]
@@ -153,6 +184,7 @@ async fn bad_input_is_refused_before_anything_is_written() {
         ("eu-1", &admin, "--server=127.0.0.1:6443", "not an address such as https://"),
         ("eu-1", &admin, "--token-lifetime=5m", "at least 10m"),
         ("eu-1", &stranger, "--timeout=0", "401 Unauthorized"),
+        ("eu-1", &stranger, "--timeout=0", "cannot log in to the member"),
         ("eu-1", &admin, "--timeout=0", "in the member was not made by `confed join`"),
     ] {
         assert_refused(pair.join_as(name, way, &[flag]).await, cause);
@@ -174,7 +206,9 @@ async fn a_second_host_is_told_to_take_over_and_the_first_then_leaves_the_accoun
     assert!(said.code == 1 && said.stdout.contains("confed takeover"), "{said:?}");
 
     assert_refused(cli.run(&["takeover", "eu-2"]).await, "there is no MemberCluster eu-2");
-    assert_eq!(cli.run(&["takeover"]).await.success(), "eu-1 is held by this host\n");
+    let said = cli.run(&["takeover"]).await;
+    assert!(said.stderr.contains("waiting up to 30s"), "{said:?}");
+    assert_eq!(said.success(), "eu-1 is held by this host\n");
     let said = pair.confed(&["unjoin", "eu-1"]).await;
     assert!(said.code == 0 && said.stderr.contains("another host holds"), "{said:?}");
 

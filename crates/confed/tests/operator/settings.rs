@@ -93,6 +93,9 @@ async fn deleting_keeps_the_settings_in_force_and_emptying_returns_to_the_defaul
     let deleted = installation.wait_status("assigned", "deleted").await;
     assert_eq!(deleted["active.yaml"], "resync: 5m\n");
     assert_eq!(deleted["error"], installation.wait_event("SettingsDeleted").await);
+    let cli = confed_testbed::Cli::new(crate::setup::CONFED, &installation.host.kubeconfig());
+    let said = cli.run(&["doctor", "--confed-namespace", &installation.namespace]).await;
+    assert!(said.stdout.contains("create configmap confed-settings"), "{said:?}");
     operator.restart().await;
     wait_metrics(&operator, &deleted).await;
 

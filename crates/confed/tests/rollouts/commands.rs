@@ -23,7 +23,7 @@ async fn a_tenant_steers_a_rollout_by_annotations_and_watches_it_live() {
     assert_eq!(run("status").await.code, 1);
     let watch = cli.spawn(&shop.arguments("resume --watch"));
     eventually("the watch to show the gate", || async {
-        watch.stdout().contains("AwaitingApproval")
+        watch.stdout().contains("waits until it is promoted")
     })
     .await;
 
@@ -52,6 +52,19 @@ async fn a_tenant_steers_a_rollout_by_annotations_and_watches_it_live() {
     assert!(lines[2].starts_with(&first) && lines[2].contains("last known good"), "{history}");
     assert!(run("undo").await.failure().contains("already undone"));
     assert_eq!(shop.object().await["spec"], spec);
+}
+
+#[tokio::test]
+async fn a_watch_right_after_an_edit_ends_with_that_edit() {
+    let shop = Shop::new().await;
+    shop.start(with_canary(json!({}))).await;
+    shop.edit("v2").await;
+    shop.command("status --watch").await.success();
+    assert_eq!(shop.values().await, ["v2", "v2", "v2"]);
+
+    shop.patch(json!({"sources": [{"kind": "ConfigMap", "name": "absent"}]})).await;
+    let said = shop.command("status --watch --timeout 60s").await;
+    assert!(said.code == 1 && said.stdout.contains("absent"), "{said:?}");
 }
 
 #[tokio::test]

@@ -85,6 +85,15 @@ impl Surveyor {
     async fn check_settings(&self) -> Check {
         let namespace = &self.installation.namespace;
         match SettingsStatus::read(&self.host, namespace).await {
+            Ok(SettingsStatus { error: Some(error), assigned, .. }) if assigned == "deleted" => {
+                Check::failed(
+                    "settings",
+                    error,
+                    format!(
+                        "apply your settings again, or for the defaults: `kubectl -n {namespace} create configmap confed-settings`"
+                    ),
+                )
+            }
             Ok(SettingsStatus { error: Some(error), .. }) => Check::failed(
                 "settings",
                 error,

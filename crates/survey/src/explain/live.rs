@@ -45,6 +45,10 @@ impl Surveyor {
             }
         }
         explanation.leftovers = explainer.leftovers(explanation.propagations.is_empty());
+        if object.is_none() {
+            let namesakes = survey.read().flat_map(|(.., holdings)| &holdings.namesakes);
+            explanation.namesakes = namesakes.cloned().collect();
+        }
         Ok(explanation)
     }
 }

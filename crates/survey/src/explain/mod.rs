@@ -26,6 +26,9 @@ pub struct Explanation {
     pub passed_over: Vec<String>,
     /// Copies of it, or objects of its name, that no Propagation asks for.
     pub leftovers: Vec<MemberAccount>,
+    /// If the host lacks it: the other namespaces whose object of that kind and name has copies.
+    #[serde(skip)]
+    pub namesakes: std::collections::BTreeSet<String>,
 }
 
 /// A Propagation that takes the object.

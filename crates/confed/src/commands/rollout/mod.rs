@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use confed_api::GoDuration;
 
-use self::{request::Request, subject::Subject};
+use self::{request::Request, show::Goal, subject::Subject};
 use crate::{context::Globals, exit::Exit, print};
 
 /// How long to wait for the operator to take a request in.
@@ -88,7 +88,7 @@ struct Target {
     /// The Propagation, or clusterpropagation/NAME
     name: String,
 
-    /// Print progress until the rollout is complete, paused or rolled back
+    /// Print progress until the rollout is complete, paused or rolled back; it waits through approvals
     #[arg(short, long)]
     watch: bool,
 
@@ -128,8 +128,12 @@ impl Args {
             print::line(&sent.summary);
         }
         if target.watch {
-            let undoing = matches!(request, Some(Request::Undo(_)));
-            return show::watch(&mut subject, target.timeout.map(GoDuration::get), undoing).await;
+            let goal = match request {
+                None => Goal::Delivered,
+                Some(Request::Undo(_)) => Goal::RolledBack,
+                Some(_) => Goal::Complete,
+            };
+            return show::watch(&mut subject, target.timeout.map(GoDuration::get), goal).await;
         }
         Ok(if request.is_none() { show::status(&subject) } else { Exit::Success })
     }

@@ -12,6 +12,9 @@ use crate::{
     table::{Cell, Table},
 };
 
+/// An edit of a source shows in the status within this time.
+const STATUS_LAG: Duration = Duration::from_secs(5);
+
 fn tone(phase: RolloutPhase) -> Tone {
     match phase {
         RolloutPhase::Complete => Tone::Good,
@@ -97,34 +100,77 @@ pub(super) fn history(subject: &Subject) {
     table.print();
 }
 
-/// Prints a line for each change until the rollout comes to rest. While `undoing`, a rollback is success.
+/// What a watch waits for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Goal {
+    /// The sources as they are now, complete and Ready.
+    Delivered,
+    /// The assigned revision, complete.
+    Complete,
+    /// A finished rollback.
+    RolledBack,
+}
+
+/// Prints a line for each change until the rollout comes to rest, and tells if that is at `goal`.
 pub(super) async fn watch(
     subject: &mut Subject,
     limit: Option<Duration>,
-    undoing: bool,
+    goal: Goal,
 ) -> anyhow::Result<Exit> {
     use RolloutPhase::{Complete, Paused, RolledBack};
     let mut last = String::new();
-    let at_rest = subject.follow(limit, |subject| {
-        let phase = subject.rollout.phase;
-        let (name, detail) =
-            (format!("{phase:?}"), format!("{}  {}", progress(&subject.rollout), message(subject)));
-        if std::mem::replace(&mut last, format!("{name}{detail}")) != last {
-            let time = Timestamp::now().strftime("%TZ  ").to_string();
-            print::spans(&[
-                (Tone::Plain, &time),
-                (tone(phase), &format!("{name:16}")),
-                (Tone::Plain, &detail),
-            ]);
-        }
-        subject.is_current && matches!(phase, Complete | Paused | RolledBack)
+    // Nothing in a status says which edit of a source it is about, so an early one proves nothing.
+    let doubt = if goal == Goal::Delivered { STATUS_LAG } else { Duration::ZERO };
+    let limit = limit.unwrap_or(Duration::MAX);
+    if !doubt.is_zero() {
+        let early = subject.follow(Some(doubt.min(limit)), |subject| {
+            tell_change(subject, &mut last);
+            false
+        });
+        early.await?;
+    }
+    let is_delivered =
+        |subject: &Subject| goal != Goal::Delivered || holds(subject, conditions::READY);
+    let at_rest = subject.follow(Some(limit.saturating_sub(doubt)), |subject| {
+        tell_change(subject, &mut last);
+        subject.is_current
+            && match subject.rollout.phase {
+                Complete => is_delivered(subject) || holds(subject, conditions::STALLED),
+                phase => matches!(phase, Paused | RolledBack),
+            }
     });
-    if !at_rest.await? {
-        print::warning("the rollout has not come to rest within the timeout");
+    if limit < doubt || !at_rest.await? {
+        print::warning("the rollout was not seen to come to rest within the timeout");
         return Ok(Exit::Negative);
     }
-    let wanted = if undoing { RolledBack } else { Complete };
-    Ok(if subject.rollout.phase == wanted { Exit::Success } else { Exit::Negative })
+    let wanted = if goal == Goal::RolledBack { RolledBack } else { Complete };
+    let is_reached = subject.rollout.phase == wanted && is_delivered(subject);
+    Ok(if is_reached { Exit::Success } else { Exit::Negative })
+}
+
+fn holds(subject: &Subject, condition: &str) -> bool {
+    conditions::find(&subject.status.conditions, condition).is_some_and(|it| it.is_true())
+}
+
+/// Prints how the rollout stands, unless that is what was printed `last`.
+fn tell_change(subject: &Subject, last: &mut String) {
+    let phase = subject.rollout.phase;
+    let ready = conditions::find(&subject.status.conditions, conditions::READY);
+    let aside = match (phase, ready.filter(|it| !it.is_true())) {
+        (RolloutPhase::AwaitingApproval, _) => " (this watch waits until it is promoted)".into(),
+        (RolloutPhase::Complete, Some(ready)) => format!(" (not Ready: {})", ready.message),
+        _ => String::new(),
+    };
+    let name = format!("{phase:?}");
+    let detail = format!("{}  {}{aside}", progress(&subject.rollout), message(subject));
+    if std::mem::replace(last, format!("{name}{detail}")) != *last {
+        let time = Timestamp::now().strftime("%TZ  ").to_string();
+        print::spans(&[
+            (Tone::Plain, &time),
+            (tone(phase), &format!("{name:16}")),
+            (Tone::Plain, &detail),
+        ]);
+    }
 }
 
 /// How many members of each stage hold the assigned revision.

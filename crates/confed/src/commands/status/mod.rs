@@ -58,7 +58,7 @@ pub(crate) struct Args {
     #[arg(long, requires = "name")]
     stored: bool,
 
-    /// Exit with 1 unless an operator leads and all that is shown is Ready
+    /// Exit with 1 unless an operator leads, all that is shown is Ready, and no placement names an unknown member
     #[arg(long, conflicts_with = "watch")]
     check: bool,
 
@@ -96,6 +96,7 @@ impl Args {
     pub(crate) async fn run(self, globals: &Globals) -> anyhow::Result<Exit> {
         let context = globals.connect().await?;
         let view = self.look(globals, &context).await?;
+        self.selection.check_namespace(globals, &context).await?;
         view.limit.iter().for_each(print::note);
         self.show(&view)?;
         if self.watch {
@@ -228,7 +229,10 @@ impl Args {
 
 impl View {
     fn is_healthy(&self) -> bool {
-        let is_ready = |row: &PropagationRow| row.ready().is_some_and(|ready| ready.is_true());
+        let is_ready = |row: &PropagationRow| {
+            row.ready().is_some_and(|ready| ready.is_true())
+                && row.status.problems.iter().all(|problem| problem.reason != "UnknownMember")
+        };
         !self.operator.is_absent()
             && match &self.subject {
                 Subject::One(row) => is_ready(row),

@@ -135,6 +135,15 @@ async fn a_leaked_secret_is_pulled_under_every_name() {
         run(&fleet, "prune --source secret/key -n prune-leak --dry-run").await
     );
 
+    for (flags, code, hint) in [
+        ("secret/key", 1, "-n prune-leak"),
+        ("secret/key -n prune-leak --federation other", 1, "did you mean --federation fleet-"),
+        ("secret/kye -n prune-leak", 0, "warning: found no copy of Secret prune-leak/kye"),
+    ] {
+        let said = run(&fleet, &format!("prune --yes --source {flags}")).await;
+        assert!(said.code == code && said.stderr.contains(hint), "{said:?}");
+    }
+
     fleet.host.delete("Secret", ns, "key").await;
     fleet.host.wait_reason("Propagation", ns, "web", "SourceMissing").await;
     assert_output!(
