@@ -15,17 +15,17 @@ const MEMBERS: [(&str, &str); 3] = [("eu-1", "eu"), ("eu-2", "eu"), ("us-1", "us
 const SAMPLE: &str = "\
 apiVersion: v1
 kind: ConfigMap
-metadata: {name: app, namespace: shop}
+metadata: {name: app, namespace: demo}
 data: {greeting: hello}
 ---
 apiVersion: v1
 kind: Secret
-metadata: {name: database, namespace: shop}
+metadata: {name: database, namespace: demo}
 stringData: {password: only-a-demo}
 ---
 apiVersion: confed.dev/v1alpha1
 kind: Propagation
-metadata: {name: shop, namespace: shop}
+metadata: {name: demo, namespace: demo}
 spec:
   sources:
     - {kind: ConfigMap, name: app}
@@ -55,7 +55,7 @@ pub(crate) async fn run(Arguments { confed }: Arguments) -> Result<()> {
         demo.edit().await;
         demo.drift().await;
         step("confed status");
-        print!("{}", demo.cli.run(&["status", "-n", "shop"]).await.success());
+        print!("{}", demo.cli.run(&["status", "-n", "demo"]).await.success());
         if stdin().is_terminal() && stdout().is_terminal() {
             demo.invite(&confed);
             std::future::pending::<()>().await;
@@ -104,21 +104,21 @@ impl Demo {
     async fn federate(&self) {
         step("Applying this to the host");
         print!("{SAMPLE}");
-        self.host.ensure_namespace("shop").await;
+        self.host.ensure_namespace("demo").await;
         self.host.apply(SAMPLE).await;
         step("It arrives in every member");
         for (_, member) in &self.members {
             let same = |secret: &Value| {
                 secret_value(secret, "password").unwrap_or_default() == "only-a-demo"
             };
-            member.wait_for("Secret", "shop", "database", same).await;
+            member.wait_for("Secret", "demo", "database", same).await;
         }
         self.show("hello").await;
     }
 
     async fn edit(&self) {
         step("Changing the greeting on the host");
-        self.host.patch("ConfigMap", "shop", "app", json!({"data": {"greeting": "bonjour"}})).await;
+        self.host.patch("ConfigMap", "demo", "app", json!({"data": {"greeting": "bonjour"}})).await;
         self.show("bonjour").await;
     }
 
@@ -126,17 +126,17 @@ impl Demo {
         let [(edited, first), .., (emptied, last)] = &self.members[..] else { return };
         step(&format!("Someone edits the copy in {edited}, and deletes the one in {emptied}"));
         let patch = json!({"data": {"greeting": "tampered"}});
-        println!("{edited}: {}", first.patch("ConfigMap", "shop", "app", patch).await["data"]);
-        last.delete("ConfigMap", "shop", "app").await;
+        println!("{edited}: {}", first.patch("ConfigMap", "demo", "app", patch).await["data"]);
+        last.delete("ConfigMap", "demo", "app").await;
         println!("{emptied}: deleted");
         step("confed puts both right");
         self.show("bonjour").await;
-        self.host.wait_ready("Propagation", "shop", "shop").await;
+        self.host.wait_ready("Propagation", "demo", "demo").await;
     }
 
     async fn show(&self, greeting: &str) {
         for (name, member) in &self.members {
-            let copy = member.wait_data("shop", "app", json!({"greeting": greeting})).await;
+            let copy = member.wait_data("demo", "app", json!({"greeting": greeting})).await;
             println!("{name}: {}", copy["data"]);
         }
     }
@@ -147,13 +147,13 @@ impl Demo {
             "export KUBECONFIG='{}'
 export PATH='{}':'{}':\"$PATH\"
 
-kubectl -n shop get propagations
-kubectl -n shop patch configmap app -p '{{\"data\":{{\"greeting\":\"hola\"}}}}'
-kubectl --context us-1 -n shop get configmap app -o yaml
-kubectl --context eu-2 -n shop delete secret database
-kubectl --context eu-2 -n shop get secrets
-kubectl -n shop get events
-confed status -n shop
+kubectl -n demo get propagations
+kubectl -n demo patch configmap app -p '{{\"data\":{{\"greeting\":\"hola\"}}}}'
+kubectl --context us-1 -n demo get configmap app -o yaml
+kubectl --context eu-2 -n demo delete secret database
+kubectl --context eu-2 -n demo get secrets
+kubectl -n demo get events
+confed status -n demo
 curl {}/metrics
 
 Press Ctrl-C to stop everything.",
