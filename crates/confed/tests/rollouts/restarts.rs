@@ -47,6 +47,22 @@ async fn ten_quick_edits_restart_each_kind_of_consumer_once_and_no_other_workloa
 }
 
 #[tokio::test]
+async fn a_run_of_edits_that_is_not_rolled_out_yet_is_not_ready() {
+    let shop = Shop::new().await;
+    shop.start(json!({})).await;
+    let edits = std::sync::atomic::AtomicU32::new(0);
+    confed_testbed::eventually("Ready to be false while the edits go on", || async {
+        shop.edit(&edits.fetch_add(1, std::sync::atomic::Ordering::Relaxed).to_string()).await;
+        let object = shop.fleet.host.get("Propagation", &shop.namespace, "shop").await;
+        let ready = confed_testbed::condition(&object, "Ready");
+        ready["status"] == "False" && text(&ready["message"]).contains("just edited")
+    })
+    .await;
+    shop.edit("last").await;
+    shop.completes_with("last").await;
+}
+
+#[tokio::test]
 async fn turning_restarts_on_a_new_consumer_a_new_label_and_drift_restart_nothing() {
     let shop = Shop::new().await.with_consumers().await;
     let (canary, namespace) = (&shop.fleet.members[0], &shop.namespace);

@@ -150,6 +150,7 @@ impl Task {
             orders,
             newest: stock.offered.clone(),
             settling: settling.is_some(),
+            edited: self.edits.edited,
             members,
             now,
         };
