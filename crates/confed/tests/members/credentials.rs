@@ -190,7 +190,7 @@ async fn credentials_stored_during_a_renewal_are_not_overwritten() {
 }
 
 #[tokio::test]
-async fn a_host_that_lacks_the_claim_does_no_chore_either() {
+async fn a_host_that_lacks_the_claim_renews_its_token_and_does_no_other_chore() {
     let fleet = fleet(1).proxied().stopped().private().await;
     let (host, member) = (&fleet.host, &fleet.members[0]);
     let old = aged(member, &account(&fleet).await, 1800);
@@ -204,9 +204,12 @@ async fn a_host_that_lacks_the_claim_does_no_chore_either() {
     member.apply_in(NAMESPACE, claim).await;
     fleet.operator.start().await;
     not_ready(host, "eu-1", "ClaimedByAnotherHost").await;
-    let chore = |it: &Exchange| it.is_write() || it.path.contains("flowcontrol");
+    renewed(host, old.token()).await;
+    let chore = |it: &Exchange| {
+        (it.is_write() && !it.path.ends_with("/token")) || it.path.contains("flowcontrol")
+    };
     never("a chore", A_WHILE, || async { member.proxy().count(chore) > 0 }).await;
 
     fleet.confed(&["takeover"]).await.success();
-    renewed(host, old.token()).await;
+    eventually("flow control to be tended", || async { member.proxy().count(chore) > 1 }).await;
 }

@@ -55,7 +55,8 @@ async fn a_run_of_edits_that_is_not_rolled_out_yet_is_not_ready() {
         shop.edit(&edits.fetch_add(1, std::sync::atomic::Ordering::Relaxed).to_string()).await;
         let object = shop.fleet.host.get("Propagation", &shop.namespace, "shop").await;
         let ready = confed_testbed::condition(&object, "Ready");
-        ready["status"] == "False" && text(&ready["message"]).contains("just edited")
+        let told = ready["status"] == "False" && text(&ready["message"]).contains("about to be");
+        told.then_some(()).ok_or_else(|| object["status"].to_string())
     })
     .await;
     shop.edit("last").await;

@@ -22,8 +22,6 @@ pub struct Facts<'a> {
     pub newest: Option<Revision>,
     /// A source was edited a moment ago, and more edits may follow.
     pub settling: bool,
-    /// That edit was seen, rather than presumed because confed has just started.
-    pub edited: bool,
     /// The placed members.
     pub members: Vec<MemberFacts>,
     /// The time.

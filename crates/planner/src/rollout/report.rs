@@ -97,13 +97,7 @@ impl Turn<'_> {
         let problems = pin.clone().into_iter().chain(cause).chain(blind.take(10)).chain(notes);
         let unfinished = pin.map(|pin| (pin, true)).or_else(|| {
             let (reason, stalled) = match (phase, wait.map(|wait| wait.on)) {
-                (RolloutPhase::Complete, _) => {
-                    let message = "a source was just edited, and more edits may follow";
-                    return self
-                        .facts
-                        .edited
-                        .then(|| (Problem::new("Progressing", message), false));
-                }
+                (RolloutPhase::Complete, _) => return None,
                 (RolloutPhase::Progressing, Some(WaitOn::Member(problem))) => {
                     return Some((Problem::new(&problem.reason, &status.message), false));
                 }

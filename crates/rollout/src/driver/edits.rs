@@ -16,22 +16,18 @@ pub(super) struct Edits {
     seen: Option<Arc<Sources>>,
     /// The first and the last edit of the present run.
     run: Option<(Instant, Instant)>,
-    /// The present run has a real edit in it, and not just the first sight of the sources.
-    pub(super) edited: bool,
 }
 
 impl Edits {
     /// How long it is until `sources` count as settled; `None` if they do.
     pub(super) fn settling(&mut self, sources: &Arc<Sources>, now: Instant) -> Option<Duration> {
-        let seen = self.seen.replace(Arc::clone(sources));
-        if !seen.as_ref().is_some_and(|seen| seen.has_content_of(sources)) {
-            self.edited = seen.is_some();
+        if !self.seen.replace(Arc::clone(sources)).is_some_and(|seen| seen.has_content_of(sources))
+        {
             self.run = Some((self.run.map_or(now, |(first, _)| first), now));
         }
         let (first, last) = self.run?;
         let end = (last + QUIET).min(first + LONGEST);
         self.run.take_if(|_| end <= now);
-        self.edited &= self.run.is_some();
         self.run.map(|_| end - now)
     }
 }

@@ -150,7 +150,6 @@ impl Task {
             orders,
             newest: stock.offered.clone(),
             settling: settling.is_some(),
-            edited: self.edits.edited,
             members,
             now,
         };

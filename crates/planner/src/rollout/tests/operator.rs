@@ -124,16 +124,7 @@ impl Operator {
         }
         let (spec, orders, newest) =
             (&self.spec, Orders(&self.annotations), Some(self.newest.clone()));
-        let facts = Facts {
-            spec,
-            restarts: true,
-            orders,
-            newest,
-            settling: false,
-            edited: false,
-            members,
-            now,
-        };
+        let facts = Facts { spec, restarts: true, orders, newest, settling: false, members, now };
         let mut state = self.state.clone();
         let step = step(&mut state, &facts, &mut self.fleet);
         self.wake = if state == self.state { step.wake } else { Some(now) };
