@@ -73,8 +73,10 @@ const ROUND: [(Action, usize); 18] = [
 #[tokio::test]
 async fn nothing_is_lost_or_leaked_under_random_changes_and_faults() {
     let number = |name| Some(std::env::var(name).ok()?.parse::<u64>().expect(name));
-    let seed = number("CONFED_CHAOS_SEED").unwrap_or_else(|| fastrand::u64(..1 << 32));
     let length = Duration::from_secs(number("CONFED_CHAOS_SECONDS").unwrap_or(0));
+    // The short run takes the same steps for every change. A long one explores.
+    let fresh = || if length.is_zero() { 1 } else { fastrand::u64(..1 << 32) };
+    let seed = number("CONFED_CHAOS_SEED").unwrap_or_else(fresh);
     let binary = std::env::var("CONFED_CHAOS_BINARY");
     println!("CONFED_CHAOS_SEED={seed}");
     let mut rig = Rig::start(binary.as_deref().unwrap_or(env!("CARGO_BIN_EXE_confed"))).await;
