@@ -1,48 +1,18 @@
 //! The decision about one key in one member.
 
 use confed_api::{Mode, Problem};
-use confed_model::{ObjectKey, Observation, Observed, Owner, Trust};
-use serde_json::{Value, json};
+use confed_model::{ObjectKey, Observation, Observed, Owner, ResourceVersion, Trust};
+use serde_json::json;
 use smallvec::SmallVec;
 
 use crate::{
-    CopyState, Member, Snapshot, Standing, Step, Write,
+    CopyState, Live, Member, Snapshot, Standing, Step, Write,
     copy::{Body, is_copy_of},
     ownership::{Ruling, Want},
     plan::Stake,
     step::sets_replicas,
     takeover::{has_content, unwritten},
 };
-
-/// What a read of the object, made just now, gave.
-#[derive(Clone)]
-#[non_exhaustive]
-pub struct Live {
-    /// The object, whoever's it is. `None` if nothing has the name.
-    pub object: Option<Value>,
-    /// An autoscaler sets its replica count.
-    pub autoscaled: bool,
-}
-
-impl Live {
-    /// The result of a read. `autoscalers` are the HorizontalPodAutoscalers of its namespace, if they were asked for.
-    pub fn new(object: Option<Value>, autoscalers: &[Value]) -> Self {
-        let autoscaled = object.as_ref().is_some_and(|object| {
-            let targets = |autoscaler: &Value| {
-                let target = &autoscaler["spec"]["scaleTargetRef"];
-                target["kind"] == object["kind"] && target["name"] == object["metadata"]["name"]
-            };
-            // Other autoscalers show in who last used the scale subresource; a person's kubectl is not one.
-            let scaled = |entry: &Value| {
-                entry["subresource"] == "scale"
-                    && !entry["manager"].as_str().is_some_and(|name| name.starts_with("kubectl"))
-            };
-            autoscalers.iter().any(targets)
-                || object["metadata"]["managedFields"].as_array().into_iter().flatten().any(scaled)
-        });
-        Self { object, autoscaled }
-    }
-}
 
 /// What to do about one key, and how it stands until that is done.
 #[derive(Clone, Debug, Default)]
@@ -251,8 +221,7 @@ impl Case<'_> {
         let scales = sets_replicas(self.key, body);
         let live = self.live.and_then(|live| Some((live.object.as_ref()?, live.autoscaled)));
         // The read must be of the very version that the write is conditional on.
-        let live =
-            live.filter(|(object, _)| confed_model::ResourceVersion::of(object) == copy.version);
+        let live = live.filter(|(object, _)| ResourceVersion::of(object) == copy.version);
         if live.is_none() && (copy.shared || scales) {
             return inspect(want, scales);
         }

@@ -8,10 +8,12 @@
 //! the copy stands for each Propagation that has a stake in it.
 
 mod advice;
+mod blueprint;
 mod content;
 pub mod copy;
 mod decide;
 mod host;
+mod live;
 mod member;
 mod ownership;
 mod placement;
@@ -25,17 +27,20 @@ mod state;
 mod status;
 mod step;
 mod takeover;
+mod touch;
 
 pub use content::{Content, Item};
-pub use decide::{Decision, Live};
+pub use decide::Decision;
 pub use host::{Found, Host, Installation, Lookup};
+pub use live::Live;
 pub use member::{Member, living_namespace};
 pub use placement::Placed;
 pub use plan::{Assignment, Due, Plan};
 pub use policy::Policy;
 pub use prune::{Pruning, is_protected, source_namespace_lives};
 pub use resolve::resolve;
-pub use snapshot::{Snapshot, Touch};
+pub use snapshot::Snapshot;
 pub use state::{CopyState, Standing, Tally};
 pub use status::{MemberReport, Report, undecodable_status};
 pub use step::{Replacement, Step, Write};
+pub use touch::Touch;

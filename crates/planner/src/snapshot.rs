@@ -11,8 +11,11 @@ use serde_json::Value;
 use smallvec::SmallVec;
 
 use crate::{
-    Assignment, Content, Installation, Member, Placed, Plan, content::TARGET_NAMESPACES,
-    placement::place, resolve::rebuild,
+    Assignment, Installation, Member, Placed, Plan, Touch,
+    content::TARGET_NAMESPACES,
+    placement::place,
+    resolve::rebuild,
+    touch::{differences, expand, tells_apart},
 };
 
 /// The plans and the members. Each change to it answers with the copies that need deciding again.
@@ -28,20 +31,6 @@ pub struct Snapshot {
     index: HashMap<ObjectKey, SmallVec<[Owner; 1]>>,
     /// How many keys of the index stand for target namespaces.
     fanned_out: usize,
-}
-
-/// Copies in one member that need deciding again, because of a change to one Propagation.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Touch {
-    /// The member.
-    pub member: MemberName,
-    /// The Propagation.
-    pub owner: Owner,
-    /// The copies' keys. One may come twice.
-    pub keys: Arc<[ObjectKey]>,
-    /// Also every copy there that the Propagation owns without wanting it.
-    pub strays: bool,
 }
 
 impl Snapshot {
@@ -82,7 +71,7 @@ impl Snapshot {
     }
 
     /// The owners that exist, and cannot be read, in no order.
-    pub fn undecodable_owners(&self) -> impl Iterator<Item = &Owner> {
+    pub(crate) fn undecodable_owners(&self) -> impl Iterator<Item = &Owner> {
         self.undecodable.iter()
     }
 
@@ -162,7 +151,7 @@ impl Snapshot {
         Some(
             members
                 .map(|member| {
-                    touch(member, owner, expand(&plan.immediate, member, &changed), false)
+                    Touch::new(member, owner, expand(&plan.immediate, member, &changed), false)
                 })
                 .collect(),
         )
@@ -188,7 +177,7 @@ impl Snapshot {
                 continue;
             }
             keys.extend(plan.keys_in(&member));
-            touches.push(touch(&member, owner, keys.into_iter().collect(), true));
+            touches.push(Touch::new(&member, owner, keys.into_iter().collect(), true));
         }
         self.members.insert(member.name.clone(), member);
         touches
@@ -228,7 +217,7 @@ impl Snapshot {
                 .flat_map(|content| content.items.keys())
                 .filter(|key| key.namespace() == TARGET_NAMESPACES);
             let keys: Arc<[_]> = keys.map(|key| key.in_namespace(namespace)).collect();
-            (!keys.is_empty()).then(|| touch(&self.members[name], owner, keys, false))
+            (!keys.is_empty()).then(|| Touch::new(&self.members[name], owner, keys, false))
         });
         touched.collect()
     }
@@ -245,7 +234,7 @@ impl Snapshot {
 
     fn replace(&mut self, owner: &Owner, new: Option<Plan>) -> Vec<Touch> {
         let old = self.plans.remove(owner);
-        let touches = self.differences(owner, old.as_ref(), new.as_ref());
+        let touches = differences(self.members.values(), owner, old.as_ref(), new.as_ref());
         let [before, after] = [&old, &new].map(|plan| {
             plan.iter()
                 .flat_map(Plan::contents)
@@ -267,62 +256,4 @@ impl Snapshot {
         self.plans.extend(new.map(|plan| (owner.clone(), plan)));
         touches
     }
-
-    fn differences(&self, owner: &Owner, old: Option<&Plan>, new: Option<&Plan>) -> Vec<Touch> {
-        let same_rules = old.zip(new).is_some_and(|(old, new)| old.policy.same_spec(&new.policy));
-        let same_holds = old.zip(new).is_some_and(|(old, new)| {
-            same_rules
-                && old.gaps == new.gaps
-                && old.placed == new.placed
-                && new.policy.spec.rollout.is_none()
-        });
-        // Most members are due the same content, so each pair is compared once.
-        let mut compared: HashMap<_, Arc<[ObjectKey]>> = HashMap::new();
-        let mut touches = Vec::new();
-        for member in self.members.values() {
-            let [before, after] =
-                [old, new].map(|plan| plan.map_or([None, None], |plan| plan.due(&member.name)));
-            for (this, that) in after.into_iter().zip(before).chain(before.into_iter().zip(after)) {
-                let that = that.filter(|_| same_rules);
-                let Some(this) =
-                    this.filter(|this| that.is_none_or(|that| !Arc::ptr_eq(this, that)))
-                else {
-                    continue;
-                };
-                let changed = (compared.entry((Arc::as_ptr(this), that.map(Arc::as_ptr))))
-                    .or_insert_with(|| {
-                        this.keys_changed_from(that.map(Arc::as_ref)).cloned().collect()
-                    });
-                if !changed.is_empty() {
-                    touches.push(touch(member, owner, expand(this, member, changed), false));
-                }
-            }
-            if !same_holds {
-                touches.push(touch(member, owner, Arc::default(), true));
-            }
-        }
-        touches
-    }
-}
-
-/// Whether `plan` may decide anything differently for `new` than for `old`, placement aside.
-fn tells_apart(plan: &Plan, old: &Member, new: &Member) -> bool {
-    let personal = |content: &Arc<Content>| {
-        !content.overrides.is_empty() || content.items.values().any(|item| item.substitute)
-    };
-    (old.suspended, old.fenced, old.is_host) != (new.suspended, new.fenced, new.is_host)
-        || (old.namespaces != new.namespaces && plan.selects_namespaces())
-        || ((&old.labels, &old.annotations) != (&new.labels, &new.annotations)
-            && plan.due(&new.name).into_iter().flatten().any(personal))
-}
-
-fn expand(content: &Content, member: &Member, item_keys: &Arc<[ObjectKey]>) -> Arc<[ObjectKey]> {
-    match content.target {
-        Some(_) => item_keys.iter().flat_map(|key| content.keys_in(member, key)).collect(),
-        None => Arc::clone(item_keys),
-    }
-}
-
-fn touch(member: &Member, owner: &Owner, keys: Arc<[ObjectKey]>, strays: bool) -> Touch {
-    Touch { member: member.name.clone(), owner: owner.clone(), keys, strays }
 }

@@ -7,8 +7,9 @@ use confed_model::{
 use serde_json::{Value, json};
 
 use crate::{
+    blueprint::Blueprint,
     content::TARGET_NAMESPACES,
-    copy::{Body, api_version, applied_fields, contains, listed_keys, object_field, path_of},
+    copy::{Body, applied_fields, contains, listed_keys},
     ownership::Want,
     prune::is_protected,
 };
@@ -79,15 +80,6 @@ pub struct Write {
     blueprint: Blueprint,
 }
 
-/// A copy's identity and marks.
-#[derive(Clone, Debug)]
-struct Blueprint {
-    key: ObjectKey,
-    source: ObjectKey,
-    version: String,
-    federation: String,
-}
-
 impl Write {
     /// Creates the copy, and fails if the name is taken.
     pub(crate) fn create(federation: &str, key: &ObjectKey, want: &Want, body: &Body) -> Self {
@@ -143,7 +135,7 @@ impl Write {
         mut metadata: Value,
     ) -> Self {
         let mut write = Self::new(federation, key, want, body);
-        write.add_ownership(&mut metadata);
+        write.blueprint.mark_ownership(&write.owner, &mut metadata);
         metadata["resourceVersion"] = version.to_string().into();
         write.operation.action = Action::Patch(bytes(&json!({"metadata": metadata})));
         write.needs.clear();
@@ -219,47 +211,8 @@ impl Write {
         Operation::new(key.clone(), action).at_version(version)
     }
 
-    /// The whole copy: its body, identity and marks.
     fn object(&self) -> Value {
-        let Blueprint { key, version, .. } = &self.blueprint;
-        let mut object = self.body.to_value();
-        let metadata = object_field(&mut object, "metadata");
-        mark_content(key, &self.body, metadata);
-        self.add_ownership(metadata);
-        metadata["name"] = key.name().into();
-        if !key.namespace().is_empty() {
-            metadata["namespace"] = key.namespace().into();
-        }
-        object["apiVersion"] = api_version(key.kind(), version).into();
-        object["kind"] = key.kind().name().into();
-        object
-    }
-
-    fn add_ownership(&self, metadata: &mut Value) {
-        object_field(metadata, "labels")[marks::FEDERATION] =
-            self.blueprint.federation.as_str().into();
-        let annotations = object_field(metadata, "annotations");
-        annotations[marks::OWNER] = self.owner.to_string().into();
-        annotations[marks::SOURCE] = path_of(&self.blueprint.source).into();
-        annotations[marks::TARGET] = path_of(&self.blueprint.key).into();
-    }
-}
-
-/// Adds the marks that describe `body` to `metadata`, which holds the body's labels and annotations and no others.
-pub(crate) fn mark_content(key: &ObjectKey, body: &Body, metadata: &mut Value) {
-    let lists =
-        [("labels", marks::LABELS), ("annotations", marks::ANNOTATIONS)].map(|(section, mark)| {
-            let keys =
-                metadata[section].as_object().into_iter().flatten().map(|(key, _)| key.as_str());
-            (mark, keys.collect::<Vec<_>>().join(","))
-        });
-    let annotations = object_field(metadata, "annotations");
-    annotations[marks::DIGEST] = body.digest().to_string().into();
-    // For the other kinds, server-side apply keeps this record.
-    for (mark, list) in
-        lists.into_iter().filter(|(_, list)| key.kind().is_config() && !list.is_empty())
-    {
-        annotations[mark] = list.into();
+        self.blueprint.object(&self.owner, &self.body)
     }
 }
 

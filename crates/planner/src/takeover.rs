@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 
 use crate::{
     Member, Snapshot, Write,
+    blueprint::mark_content,
     copy::{Body, contains, is_foreign_mark, never_copied, object_field, strip_server_fields},
     ownership::Want,
-    step::mark_content,
 };
 
 /// The digest mark of an object that was taken over, and whose content is yet to be written.

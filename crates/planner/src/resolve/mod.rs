@@ -1,6 +1,8 @@
 //! From a Propagation and the host's objects to a [`Plan`].
 
 mod checks;
+mod dependencies;
+mod gaps;
 mod items;
 
 use std::{
@@ -16,12 +18,12 @@ use serde_json::Value;
 pub(crate) use self::items::rebuild;
 use self::{
     checks::{check_source, invalid_selectors},
-    items::{failed_item, is_staged, item, item_key, refusal, stages},
+    items::{failed_item, is_staged, item, item_key, refusal},
 };
 use crate::{
     Content, Found, Host, Installation, Item, Lookup, Plan, Policy,
     content::Origin,
-    copy::{Body, dependencies, never_copied},
+    copy::{Body, never_copied},
     plan::Gap,
 };
 
@@ -206,47 +208,6 @@ impl Resolver<'_> {
         }
     }
 
-    fn add_dependencies(&mut self, workload: &mut Item, rule: &Source, object: &Value) {
-        let Some(dependencies) = dependencies(object) else {
-            let problem = Problem::new(
-                "InvalidSource",
-                "withDependencies needs a pod template, and this object has none",
-            );
-            return self.problems.push(problem.about(&workload.source));
-        };
-        let namespace = workload.source.namespace().to_owned();
-        workload.needs.clear();
-        for dependency in dependencies {
-            let source = ObjectKey::new(dependency.kind.clone(), &namespace, &dependency.name);
-            if never_copied(source.kind(), source.name(), &Value::Null).is_some() {
-                continue;
-            }
-            let (name, version) = (Some(dependency.name), "v1".into());
-            let lookup = Lookup {
-                kind: dependency.kind,
-                version,
-                namespace: Some(namespace.clone()),
-                name,
-                labels: String::new(),
-            };
-            match self.objects(&lookup).as_deref() {
-                None => self.add_dependency_gaps(rule, Some(&namespace)),
-                Some([]) if dependency.optional => continue,
-                Some([]) => {
-                    let message =
-                        format!("{} needs it, and it does not exist on the host", workload.source);
-                    self.add_missing(&source, None, &message);
-                }
-                Some([object, ..]) if self.is_off_limits(&source, object).is_some() => continue,
-                Some([object, ..]) => {
-                    let item = self.item(&source, object, None);
-                    self.insert(item);
-                }
-            }
-            workload.needs.push(item_key(self.policy, &source, None));
-        }
-    }
-
     fn is_off_limits(&self, source: &ObjectKey, object: &Value) -> Option<&'static str> {
         let credentials = source.kind().is_secret()
             && source.namespace() == self.installation.namespace
@@ -312,40 +273,6 @@ impl Resolver<'_> {
             Arc::make_mut(held).body =
                 Err(Problem::new("DuplicateTarget", message).about(&item.key));
         }
-    }
-
-    fn add_gap(&mut self, rule: &Source, namespace: Option<&str>) {
-        let name = rule.rename.clone().or_else(|| rule.name.clone());
-        self.push_gap(
-            rule.group_kind(),
-            namespace,
-            name,
-            stages(self.policy, &rule.group_kind(), rule.rollout),
-        );
-        self.add_dependency_gaps(rule, namespace);
-    }
-
-    /// While a workload or one of its dependencies cannot be read, there is no telling what it brings.
-    fn add_dependency_gaps(&mut self, rule: &Source, namespace: Option<&str>) {
-        for kind in
-            [Kind::config_map(), Kind::secret()].into_iter().filter(|_| rule.with_dependencies)
-        {
-            let staged = stages(self.policy, &kind, None);
-            self.push_gap(kind, namespace, None, staged);
-        }
-    }
-
-    fn push_gap(
-        &mut self,
-        kind: Kind,
-        namespace: Option<&str>,
-        name: Option<String>,
-        staged: bool,
-    ) {
-        let own = self.policy.owner.namespace();
-        let namespace =
-            own.or(namespace.filter(|_| self.policy.spec.target.is_none())).map(Into::into);
-        self.gaps.push(Gap { kind, namespace, name, staged });
     }
 }
 

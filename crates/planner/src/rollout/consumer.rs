@@ -112,6 +112,19 @@ impl Baseline {
             _ => Self::Unhealthy,
         }
     }
+
+    /// What it means for the verdict, if the workload was not healthy.
+    pub(super) fn caveat(self) -> Option<&'static str> {
+        match self {
+            Self::Healthy => None,
+            Self::Unsettled => Some(
+                "it was not fully available before the change, so only a crash loop counts against it",
+            ),
+            Self::Unhealthy => {
+                Some("it was not healthy before the change, so the change is not blamed for it")
+            }
+        }
+    }
 }
 
 impl Restart {

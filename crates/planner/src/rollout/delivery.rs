@@ -159,20 +159,21 @@ impl Turn<'_> {
     ) -> &'r mut Consumer {
         let now = self.clock.now;
         let at = record.find(workload).unwrap_or_else(|at| {
-        let health = self.world.health(&member.name, workload, None, now);
-        // One that does not exist yet comes with the revision.
-        let baseline = health.as_ref().map_or(Baseline::Healthy, Baseline::of);
-        let message = match baseline {
-            Baseline::Healthy => None,
-            Baseline::Unsettled => Some("it was not fully available before the change, so only a crash loop counts against it"),
-            Baseline::Unhealthy => Some("it was not healthy before the change, so the change is not blamed for it"),
-        };
-        if let Some(message) = message.filter(|_| health.is_some_and(|health| !health.inert)) {
-            self.note(Problem::new("UnhealthyBefore", message).in_member(&member.name).about(workload));
-        }
-        record.consumers.insert(at, Consumer::new(workload.clone(), baseline, now));
-        at
-    });
+            let health = self.world.health(&member.name, workload, None, now);
+            // One that does not exist yet comes with the revision.
+            let baseline = health.as_ref().map_or(Baseline::Healthy, Baseline::of);
+            if let Some(message) =
+                baseline.caveat().filter(|_| health.is_some_and(|health| !health.inert))
+            {
+                self.note(
+                    Problem::new("UnhealthyBefore", message)
+                        .in_member(&member.name)
+                        .about(workload),
+                );
+            }
+            record.consumers.insert(at, Consumer::new(workload.clone(), baseline, now));
+            at
+        });
         let consumer = &mut record.consumers[at];
         (consumer.changed, consumer.since, consumer.up, consumer.falters) = (now, now, None, 0);
         consumer
