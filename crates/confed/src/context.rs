@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use anyhow::Context as _;
 use confed_client::{Cause, Cluster};
-use confed_model::Kind;
 use confed_operator::Installation;
 
 use crate::{kubeconfig, print};
@@ -35,6 +34,11 @@ impl Globals {
     /// The configuration of the host.
     pub(crate) async fn host_config(&self) -> anyhow::Result<kube::Config> {
         kubeconfig::load(self.kubeconfig.as_deref(), self.context.as_deref()).await
+    }
+
+    /// Whether a flag says which cluster the host is.
+    pub(crate) fn names_host(&self) -> bool {
+        self.kubeconfig.is_some() || self.context.is_some()
     }
 
     /// The configuration of another cluster: `context` in `file`, or in the host's kubeconfig.
@@ -75,19 +79,6 @@ impl Globals {
     }
 }
 
-/// Flags that say which installation is meant, for commands that must know.
-#[derive(Debug, Default, clap::Args)]
-pub(crate) struct InstallationFlags {
-    /// The installation's name [default: the operator's, or "default"]
-    #[arg(long, value_name = "NAME", value_parser = federation_name)]
-    pub(crate) federation: Option<String>,
-
-    /// A kind to allow besides ConfigMap and Secret, such as Deployment.apps; may be repeated
-    /// [default: what the operator allows]
-    #[arg(long = "allow-kind", value_name = "KIND.GROUP", value_delimiter = ',')]
-    pub(crate) allowed_kinds: Vec<Kind>,
-}
-
 /// What a command works on.
 pub(crate) struct Context {
     /// The host cluster.
@@ -99,33 +90,12 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    /// The installation as the operator publishes it on its Lease, with `flags` laid over it.
-    ///
-    /// Where no operator has run yet, or the caller may not read the Lease, it is the default one.
-    pub(crate) async fn installation(
-        &self,
-        flags: &InstallationFlags,
-    ) -> anyhow::Result<Installation> {
-        Ok(flags.over(self.published().await?.unwrap_or_default()))
-    }
-
     /// What the operator publishes, if one has run and the caller may read its Lease.
     pub(crate) async fn published(&self) -> anyhow::Result<Option<Installation>> {
         match Installation::read(&self.host, &self.confed_namespace).await {
             Err(error) if error.cause() == Cause::Forbidden => Ok(None),
             published => published.context("cannot reach the host"),
         }
-    }
-}
-
-impl InstallationFlags {
-    /// `published`, with these flags laid over it.
-    pub(crate) fn over(&self, published: Installation) -> Installation {
-        let kinds = match self.allowed_kinds.as_slice() {
-            [] => &published.allowed_kinds,
-            chosen => chosen,
-        };
-        Installation::new(self.federation.as_ref().unwrap_or(&published.federation), kinds)
     }
 }
 

@@ -16,6 +16,7 @@ pub(crate) enum Exit {
 /// The process's exit code for `result`. An error is printed first.
 pub(crate) fn code(result: anyhow::Result<Exit>) -> ExitCode {
     match result {
+        Ok(_) if print::has_failed() => ExitCode::from(2),
         Ok(Exit::Success) => ExitCode::SUCCESS,
         Ok(Exit::Negative) => ExitCode::from(1),
         Err(error) => {

@@ -3,7 +3,9 @@
 mod cli;
 mod commands;
 mod context;
+mod duration;
 mod exit;
+mod joining;
 mod kubeconfig;
 mod object_name;
 mod output;

@@ -12,6 +12,7 @@ use std::{
 use anstyle::{AnsiColor, Style};
 
 static STDOUT_CLOSED: AtomicBool = AtomicBool::new(false);
+static STDOUT_FAILED: AtomicBool = AtomicBool::new(false);
 
 /// What a piece of text means to the reader.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,6 +48,7 @@ pub(crate) fn spans(pieces: &[(Tone, &str)]) {
         && !STDOUT_CLOSED.swap(true, Ordering::Relaxed)
         && failure.kind() != ErrorKind::BrokenPipe
     {
+        STDOUT_FAILED.store(true, Ordering::Relaxed);
         error(format_args!("cannot write to standard output: {failure}"));
     }
 }
@@ -54,6 +56,11 @@ pub(crate) fn spans(pieces: &[(Tone, &str)]) {
 /// Whether standard output takes no more, so that a command that never ends by itself should.
 pub(crate) fn is_closed() -> bool {
     STDOUT_CLOSED.load(Ordering::Relaxed)
+}
+
+/// Whether some of the result was lost, as on a full disk. That has been reported already.
+pub(crate) fn has_failed() -> bool {
+    STDOUT_FAILED.load(Ordering::Relaxed)
 }
 
 /// Shows `text` on a terminal until the next call. The empty text leaves the line blank.

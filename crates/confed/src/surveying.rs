@@ -10,7 +10,7 @@ use confed_survey::{Error, Scope, Surveyor, find_propagation};
 
 use crate::{
     context::{Context, Globals, federation_name},
-    print,
+    duration, print,
 };
 
 /// How to look into the members.
@@ -27,9 +27,9 @@ pub(crate) struct SurveyFlags {
 }
 
 fn patience(text: &str) -> Result<GoDuration, String> {
-    let duration: GoDuration = text.parse()?;
-    match duration.get().as_millis() {
-        1..=86_400_000 => Ok(duration),
+    let patience = duration::parse(text)?;
+    match patience.get().as_millis() {
+        1..=86_400_000 => Ok(patience),
         _ => Err("give from 1ms to 24h, such as 30s".into()),
     }
 }

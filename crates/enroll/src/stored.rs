@@ -62,15 +62,19 @@ pub(crate) fn kubeconfig(config: &Config, server: Option<&str>, user: &User) -> 
     if let Some(proxy) = proxy {
         cluster["proxy-url"] = proxy.to_string().trim_end_matches('/').into();
     }
-    let document = json!({
+    format!("{:#}\n", document(&cluster, &user.0)).into()
+}
+
+/// A kubeconfig with just this `cluster` and this `user`.
+pub(crate) fn document(cluster: &Value, user: &Value) -> Value {
+    json!({
         "apiVersion": "v1",
         "kind": "Config",
         "current-context": "member",
         "contexts": [{"name": "member", "context": {"cluster": "member", "user": "confed"}}],
         "clusters": [{"name": "member", "cluster": cluster}],
-        "users": [{"name": "confed", "user": user.0}],
-    });
-    format!("{document:#}\n").into()
+        "users": [{"name": "confed", "user": user}],
+    })
 }
 
 fn is_ambient(proxy: &http::Uri) -> bool {

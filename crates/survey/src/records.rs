@@ -85,6 +85,11 @@ impl PropagationRow {
         Owner::new(self.namespace.as_deref(), &self.name)
     }
 
+    /// Whether its status lists fewer members than are placed.
+    pub fn is_capped(&self) -> bool {
+        self.status.member_counts.is_some_and(|it| it.placed as usize > self.status.members.len())
+    }
+
     /// Its Ready condition, unless that is about an older spec.
     pub fn ready(&self) -> Option<&Condition> {
         conditions::find(&self.status.conditions, READY)

@@ -2,14 +2,15 @@
 
 use std::path::PathBuf;
 
-use anyhow::bail;
 use confed_api::GoDuration;
-use confed_enroll::{Access, Credentials, JoinOptions, Joined};
+use confed_enroll::{Credentials, JoinOptions, Joined};
 use confed_survey::Leader;
 
 use crate::{
-    context::{Context, Globals, InstallationFlags},
+    context::{Context, Globals},
+    duration,
     exit::Exit,
+    joining::InstallationFlags,
     print::{self, Tone},
 };
 
@@ -73,10 +74,11 @@ pub(crate) struct Args {
 
     /// How long a token lasts; the operator renews it after a third of that [default: 720h]
     #[arg(long, value_name = "DURATION", conflicts_with = "keep_credentials")]
+    #[arg(value_parser = duration::parse)]
     token_lifetime: Option<GoDuration>,
 
     /// How long to wait for the member to be Ready; 0 does not wait
-    #[arg(long, value_name = "DURATION", default_value = "60s")]
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = duration::parse)]
     timeout: GoDuration,
 }
 
@@ -86,28 +88,7 @@ impl Args {
         let context = globals.connect().await?;
         let (file, member_context) = (self.member_kubeconfig, self.member_context);
         let member = globals.other_config(file.as_deref(), member_context.as_deref()).await?;
-        let published = context.published().await?;
-        if let Some((given, running)) =
-            self.installation.federation.as_ref().zip(published.as_ref())
-            && *given != running.federation
-            && !Leader::confirm(&context.host, &context.confed_namespace).await?.is_absent()
-        {
-            bail!(
-                "the operator in {} runs the federation {:?}, and could not use credentials for {given:?}; leave out --federation, or check --confed-namespace",
-                context.confed_namespace,
-                running.federation
-            );
-        }
-        let is_guess = published.is_none() && self.installation.federation.is_none();
-        let installation = self.installation.over(published.unwrap_or_default());
-        if is_guess {
-            print::warning(format_args!(
-                "found no operator's Lease in {}, so the federation is taken to be {:?}; if it is not, unjoin, and join with --federation or --confed-namespace",
-                context.confed_namespace, installation.federation
-            ));
-        }
-
-        let mut access = Access::new(&installation.federation, &installation.allowed_kinds);
+        let mut access = self.installation.access_to_grant(&context).await?;
         access.flow_control = self.flow_control;
         access.restart_workloads = self.restart_workloads;
         let mut options = JoinOptions::new(&self.name, &context.confed_namespace, access);

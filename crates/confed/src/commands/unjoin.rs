@@ -7,7 +7,7 @@ use confed_enroll::UnjoinOptions;
 use confed_model::Kind;
 
 use crate::{
-    context::{Globals, InstallationFlags},
+    context::Globals,
     exit::Exit,
     print,
     shortlist::{Answer, Consent, count_copies},
@@ -66,10 +66,9 @@ impl Args {
     pub(crate) async fn run(self, globals: &Globals) -> anyhow::Result<Exit> {
         globals.warn_of_namespace();
         let context = globals.connect().await?;
-        let flags =
-            InstallationFlags { federation: self.survey.federation.clone(), ..Default::default() };
-        let federation = context.installation(&flags).await?.federation;
-        let mut options = UnjoinOptions::new(&self.name, &context.confed_namespace, &federation);
+        let published = context.published().await?.unwrap_or_default();
+        let federation = self.survey.federation.as_ref().unwrap_or(&published.federation);
+        let mut options = UnjoinOptions::new(&self.name, &context.confed_namespace, federation);
         let (file, name) = (self.member_kubeconfig.as_deref(), self.member_context.as_deref());
         if file.is_some() || name.is_some() {
             options.member = Some(globals.other_config(file, name).await?);

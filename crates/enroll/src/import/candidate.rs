@@ -14,7 +14,7 @@ use super::{
     Inventory, Options, Tool, argocd, capi, clusterprofile, inventory::Entry, is_blank, kubefed,
     remark::Report,
 };
-use crate::{objects, roster};
+use crate::{objects, roster, stored};
 
 /// By these, a GitOps tool would take the MemberCluster for one of its own, and prune it.
 const TRACKING: [&str; 3] =
@@ -46,15 +46,7 @@ impl Found {
         for fields in [&mut cluster, &mut user].into_iter().filter_map(Value::as_object_mut) {
             fields.retain(|_, value| !is_blank(value));
         }
-        let document = json!({
-            "apiVersion": "v1",
-            "kind": "Config",
-            "current-context": "member",
-            "contexts": [{"name": "member", "context": {"cluster": "member", "user": "member"}}],
-            "clusters": [{"name": "member", "cluster": cluster}],
-            "users": [{"name": "member", "user": user}],
-        });
-        Self::whole(crate::to_yaml(&document))
+        Self::whole(crate::to_yaml(&stored::document(&cluster, &user)))
     }
 
     pub(super) fn with_own_plugin(self) -> Self {

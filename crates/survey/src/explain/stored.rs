@@ -114,12 +114,10 @@ fn taker(
     };
     let asked = status.members.iter().filter(|it| members.is_empty() || members.contains(&it.name));
     let mut accounts: Vec<_> = asked.map(account).collect();
-    let is_capped =
-        status.member_counts.is_some_and(|it| it.placed as usize > status.members.len());
     accounts.extend(members.iter().filter(|name| !is_listed(name)).map(|name| MemberAccount {
         name: name.clone(),
         why: "the status does not list it".into(),
-        unknown: is_capped.then(|| "the status lists only the worst members".into()),
+        unknown: row.is_capped().then(|| "the status lists only the worst members".into()),
         ..MemberAccount::default()
     }));
     accounts.sort_by(|one, other| one.name.cmp(&other.name));

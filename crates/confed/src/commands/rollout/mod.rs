@@ -9,7 +9,7 @@ use std::time::Duration;
 use confed_api::GoDuration;
 
 use self::{request::Request, show::Goal, subject::Subject};
-use crate::{context::Globals, exit::Exit, print};
+use crate::{context::Globals, duration, exit::Exit, print};
 
 /// How long to wait for the operator to take a request in.
 const ANSWER: Duration = Duration::from_secs(15);
@@ -93,7 +93,7 @@ struct Target {
     watch: bool,
 
     /// Stop watching after this long, and exit with 1
-    #[arg(long, value_name = "DURATION", requires = "watch")]
+    #[arg(long, value_name = "DURATION", requires = "watch", value_parser = duration::parse)]
     timeout: Option<GoDuration>,
 }
 

@@ -6,6 +6,8 @@ use anyhow::{Context as _, anyhow, bail};
 use confed_api::{Labels, PropagationStatus, RolloutStatus};
 use confed_client::{Cause, Cluster, Error, Query, WatchEvent, WatchMetrics};
 use confed_model::{Action, Operation, Owner, ResourceVersion};
+use confed_planner::Policy;
+use confed_survey::find_propagation;
 use futures::StreamExt;
 use serde_json::{Value, json};
 
@@ -26,27 +28,13 @@ impl Subject {
     /// Reads the Propagation `name`, or where there is none and `-n` is not given, the ClusterPropagation.
     pub(super) async fn find(globals: &Globals, name: &str) -> anyhow::Result<Self> {
         let context = globals.connect().await?;
-        let namespace = Some(context.namespace.as_str());
-        let (kind, name) = name.split_once('/').unwrap_or(("", name));
-        let scopes = match kind.to_ascii_lowercase().trim_end_matches('s') {
-            "" if globals.namespace().is_none() => vec![namespace, None],
-            "" | "propagation" | "prop" => vec![namespace],
-            "clusterpropagation" | "cprop" => vec![None],
-            _ => bail!(
-                "{kind}/{name} is not NAME or clusterpropagation/NAME; give a namespace with -n"
-            ),
+        // These commands write, so with -n a bare name must not fall back on a ClusterPropagation.
+        let name = match globals.namespace().is_some() && !name.contains('/') {
+            true => &format!("propagation/{name}"),
+            false => name,
         };
-        let owners: Vec<_> = scopes.into_iter().map(|scope| Owner::new(scope, name)).collect();
-        for owner in &owners {
-            match context.host.get(&owner.key()).await {
-                Ok(Some(object)) => return Self::of(context.host, owner.clone(), &object),
-                Ok(None) => {}
-                // A tenant may not look at ClusterPropagations, and did not mean one.
-                Err(error) if error.cause() == Cause::Forbidden && *owner != owners[0] => {}
-                Err(error) => bail!("cannot read {}: {error}", owner.describe()),
-            }
-        }
-        bail!("there is no {}; check the name and -n", owners[0].describe())
+        let object = find_propagation(&context.host, &context.namespace, name).await?;
+        Self::of(context.host, Policy::owner_of(&object), &object)
     }
 
     fn of(host: Cluster, owner: Owner, object: &Value) -> anyhow::Result<Self> {

@@ -135,11 +135,7 @@ impl Args {
                 }
             }
             propagations.retain(|row| {
-                let status = &row.status;
-                let is_capped = status
-                    .member_counts
-                    .is_some_and(|it| it.placed as usize > status.members.len());
-                is_capped || status.members.iter().any(|member| chosen.contains(&member.name))
+                row.is_capped() || row.status.members.iter().any(|it| chosen.contains(&it.name))
             });
         }
         let narrowed = records.namespace.as_ref().filter(|_| namespace.is_none());

@@ -50,6 +50,15 @@ async fn files_from_windows_convert_as_the_originals_do_without_a_host() {
 }
 
 #[tokio::test]
+async fn a_mistyped_kubeconfig_does_not_pass_for_a_host_that_is_down() {
+    let mut confed = command(CONFED);
+    confed.args(["import", "kubefed", "-f"]).arg(scratch_file("namespace", NAMESPACE));
+    confed.arg("--kubeconfig").arg(scratch_folder("typo").join("absent"));
+    let said = Process::spawn(&mut confed).wait().await;
+    assert!(said.code == 2 && said.stderr.contains("cannot read kubeconfig"), "{said:?}");
+}
+
+#[tokio::test]
 async fn bad_files_are_refused_by_name_and_line() {
     let laughs: String = (1..30)
         .map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(9)))

@@ -68,6 +68,9 @@ async fn argo_cd_clusters_are_joined_and_a_plugin_runs_only_when_trusted() {
         fleet.confed(&["import", "argocd", "--trust-credentials", "--show-secrets"]).await;
     assert_snapshot!("argocd_preview", transcript(&printed, plain));
     assert_eq!(host.names("MemberCluster", "").await, [""; 0]);
+    let astray = fleet.confed(&["import", "argocd", "--apply", "--federation=other"]).await;
+    assert!(astray.code == 2 && astray.stderr.contains("leave out --federation"), "{astray:?}");
+    assert_eq!(host.names("MemberCluster", "").await, [""; 0]);
     let applied = fleet.confed(&["import", "argocd", "--apply"]).await;
     insta::with_settings!({filters => vec![("(cannot reach the member) at .*", "$1 [address and cause]")]}, {
         assert_snapshot!("argocd_apply", transcript(&applied, plain));

@@ -14,6 +14,14 @@ async fn bash_completes_commands_and_flags() {
     assert_eq!(output.success(), "explain\n--show-secrets\n");
 }
 
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn output_that_is_lost_to_a_full_disk_is_an_error() {
+    let script = r#""$0" completion bash > /dev/full"#;
+    let said = Process::spawn(command("bash").args(["-c", script, CONFED])).wait().await;
+    assert!(said.code == 2 && said.stderr.contains("cannot write to standard output"), "{said:?}");
+}
+
 #[tokio::test]
 async fn a_mistake_is_answered_with_what_to_write_instead() {
     let fleet = shared("habits").await;
@@ -25,6 +33,8 @@ async fn a_mistake_is_answered_with_what_to_write_instead() {
         ("status -n habist --check", "there is no namespace \"habist\""),
         ("diff -n habist", "there is no namespace \"habist\""),
         ("diff --timeout 0s", "such as 30s"),
+        ("join eu-1 --member-context eu-1 --token-lifetime 30d", "write 720h"),
+        ("rollout status misplaced", "did you mean `misplaced -n habits`?"),
         ("explain app", "write KIND/NAME"),
         ("explain pod/app", "those are ConfigMap, Deployment.apps, Secret"),
         ("unjoin eu-1 --dry-run", "--purge"),

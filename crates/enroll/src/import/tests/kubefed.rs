@@ -1,38 +1,6 @@
-use fastrand::Rng;
-use futures::FutureExt;
-use serde_json::json;
+//! What Federated objects become.
 
 use super::*;
-use crate::manifest::{fuzz, read_text};
-
-const KUBEFED: &str = concat!(
-    include_str!("../../samples/kubefed-clusters.yaml"),
-    "---\n",
-    include_str!("../../samples/kubefed-objects.yaml")
-);
-const INVENTORIES: &str = include_str!("../../samples/inventories.yaml");
-
-struct Preview {
-    objects: Vec<Value>,
-    remarks: Vec<Remark>,
-}
-
-fn options() -> Options {
-    let mut options = Options::new("confed-system", Access::new("default", &[]));
-    options.show_secrets = true;
-    options
-}
-
-fn try_preview(
-    tool: Tool,
-    manifests: Vec<crate::Manifest>,
-    options: Options,
-) -> Result<Preview, crate::Error> {
-    let inventory = Inventory::from_manifests(tool, manifests, options)?;
-    let mut remarks = Vec::new();
-    let objects = inventory.preview(None, |remark| remarks.push(remark)).now_or_never().unwrap()?;
-    Ok(Preview { objects, remarks })
-}
 
 fn federated(kind: &str, name: &str, spec: Value) -> Value {
     json!({"apiVersion": "types.kubefed.io/v1beta1", "kind": format!("Federated{kind}"),
@@ -68,14 +36,6 @@ impl Preview {
 
     fn source(&self) -> &Value {
         &self.objects[self.objects.len() - 2]
-    }
-
-    fn left_out(&self) -> String {
-        self.remarks
-            .iter()
-            .filter(|it| it.weight == Weight::LeftOut)
-            .map(|it| it.text.as_str())
-            .collect()
     }
 }
 
@@ -320,101 +280,4 @@ fn an_override_of_replicas_beats_retain_replicas() {
             {"placement": {"members": ["a"]}, "patch": [{"op": "add", "path": "/spec/replicas", "value": 4}]},
         ])
     );
-}
-
-#[test]
-fn clusters_in_several_namespaces_need_a_choice_and_names_of_their_own() {
-    let both =
-        || read_text(&format!("{INVENTORIES}---\n{}", INVENTORIES.replace("fleet", "tenant")));
-    let refusal = try_preview(Tool::ClusterApi, both(), options()).err().unwrap().to_string();
-    assert!(refusal.contains("in the namespaces fleet, tenant; choose one with -n"), "{refusal}");
-    let all =
-        try_preview(Tool::ClusterApi, both(), Options { scope: Scope::All, ..options() }).unwrap();
-    assert!(
-        all.objects.is_empty() && all.left_out().contains("another cluster would be named edge")
-    );
-    let one =
-        Options { scope: Scope::Namespace("tenant".into()), prefix: "t-".into(), ..options() };
-    let one = try_preview(Tool::ClusterApi, both(), one).unwrap();
-    assert_eq!(Vec::from_iter(one.objects.iter().map(|it| &it["metadata"]["name"])), ["t-edge"]);
-}
-
-#[test]
-fn an_object_that_is_given_twice_must_be_the_same() {
-    assert!(
-        try_preview(Tool::KubeFed, read_text(&format!("{KUBEFED}---\n{KUBEFED}")), options())
-            .is_ok()
-    );
-    let changed = format!("{KUBEFED}---\n{}", KUBEFED.replace("retail", "sales"));
-    let refusal =
-        try_preview(Tool::KubeFed, read_text(&changed), options()).err().unwrap().to_string();
-    assert!(
-        refusal.contains("FederatedNamespace store/store (sample:")
-            && refusal.contains("given again"),
-        "{refusal}"
-    );
-}
-
-/// Replaces, removes or repeats one part of `value`.
-fn damage(rng: &mut Rng, value: &mut Value) {
-    let deeper = rng.usize(..8) > 0;
-    match value {
-        Value::Object(fields) if deeper && !fields.is_empty() => {
-            let key = rng.choice(fields.keys()).unwrap().clone();
-            if rng.usize(..10) == 0 {
-                drop(fields.remove(&key))
-            } else {
-                damage(rng, &mut fields[&key])
-            }
-        }
-        Value::Array(items) if deeper && !items.is_empty() => {
-            let at = rng.usize(..items.len());
-            if rng.usize(..10) == 0 {
-                items.push(items[at].clone())
-            } else {
-                damage(rng, &mut items[at])
-            }
-        }
-        Value::String(text) if rng.bool() => {
-            *text = String::from_utf8_lossy(&fuzz::damaged_bytes(rng, text.as_bytes())).into();
-        }
-        _ => *value = fuzz::value(rng, 2),
-    }
-}
-
-#[test]
-fn damaged_objects_never_panic_leak_or_give_much_output() {
-    let samples = [read_text(KUBEFED), read_text(INVENTORIES)];
-    let tools = [
-        (Tool::KubeFed, 0),
-        (Tool::KubeFed, 0),
-        (Tool::ArgoCd, 1),
-        (Tool::ClusterApi, 1),
-        (Tool::ClusterProfile, 1),
-    ];
-    let mut with_losses = 0;
-    for seed in 0..2500 {
-        let (mut rng, (tool, sample)) = (Rng::with_seed(seed), tools[seed as usize % tools.len()]);
-        let mut manifests = samples[sample].clone();
-        for _ in 0..rng.usize(1..12) {
-            let at = rng.usize(..manifests.len());
-            damage(&mut rng, &mut manifests[at].object);
-        }
-        let Ok(Preview { objects, remarks }) = try_preview(tool, manifests, options()) else {
-            continue;
-        };
-        with_losses +=
-            usize::from(remarks.iter().filter(|it| it.weight == Weight::LeftOut).count() > 2);
-        assert!(!format!("{remarks:?}").contains("hunter2"), "seed {seed}: {remarks:?}");
-        assert!(json!(objects).to_string().len() < 50_000, "seed {seed}");
-        for object in objects.iter().filter(|object| object["kind"] != "Secret") {
-            assert!(!object.to_string().contains("hunter2"), "seed {seed}: {object}");
-            if text(&object["kind"]).ends_with("Propagation") {
-                let spec =
-                    serde_json::from_value::<confed_api::PropagationSpec>(object["spec"].clone());
-                assert!(spec.is_ok(), "seed {seed}: {object}");
-            }
-        }
-    }
-    assert!(with_losses > 300, "the damage was felt {with_losses} times");
 }

@@ -1,46 +1,22 @@
-//! `confed import`.
+//! The flags of each importer, and the options that they stand for.
 
-use std::{fs, path::PathBuf, time::Duration};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context as _, bail};
-use confed_client::Cluster;
 use confed_enroll::{
     Access,
-    import::{Inventory, Options, Remark, Scope, Tool, Weight},
-    read_manifests, to_yaml,
+    import::{Options, Scope, Tool},
 };
 use confed_model::Kind;
-use confed_operator::Installation;
 use serde_json::Value;
 
-use crate::{
-    context::{Context, Globals, InstallationFlags},
-    exit::Exit,
-    print,
-};
-
-/// How long a host that is only consulted may take to answer.
-const PATIENCE: Duration = Duration::from_secs(5);
-
-/// Move from another tool: register its clusters, and convert KubeFed's objects
-///
-/// It prints YAML, and changes nothing without --apply. It never overwrites an object on the host, so
-/// running it again is harmless. What it cannot carry over is listed, and makes the exit code 1.
-#[derive(Debug, clap::Args)]
-#[command(after_help = "\
-Examples:
-  # See what KubeFed's objects become
-  confed import kubefed
-
-  # Join the clusters that Argo CD knows
-  confed import argocd --apply")]
-pub(crate) struct Args {
-    #[command(subcommand)]
-    origin: Origin,
-}
+use crate::{context::Globals, joining::InstallationFlags};
 
 #[derive(Debug, clap::Subcommand)]
-enum Origin {
+pub(super) enum Origin {
     /// KubeFedClusters become members, and Federated objects sources and Propagations
     ///
     /// The copies in the members are adopted in place. Stop KubeFed before --apply, and delete no
@@ -86,26 +62,26 @@ Examples:
 }
 
 #[derive(Debug, clap::Args)]
-struct Common {
+pub(super) struct Common {
     /// Join the clusters and create the objects, instead of printing YAML
     #[arg(long)]
-    apply: bool,
+    pub(super) apply: bool,
 
     /// Read a file, a folder or - (standard input) instead of a cluster; may be repeated
     #[arg(short = 'f', long = "filename", value_name = "FILE")]
-    files: Vec<PathBuf>,
+    pub(super) files: Vec<PathBuf>,
 
     /// Also read the folders in a folder
     #[arg(short = 'R', long, requires = "files")]
-    recursive: bool,
+    pub(super) recursive: bool,
 
     /// The kubeconfig of the cluster that the tool runs in [default: the host's]
     #[arg(long, value_name = "FILE", conflicts_with = "files")]
-    from_kubeconfig: Option<PathBuf>,
+    pub(super) from_kubeconfig: Option<PathBuf>,
 
     /// The context of the cluster that the tool runs in [default: the host's]
     #[arg(long, value_name = "NAME", conflicts_with = "files")]
-    from_context: Option<String>,
+    pub(super) from_context: Option<String>,
 
     /// Store the found credentials, instead of using them once to make a service account
     #[arg(long)]
@@ -124,11 +100,11 @@ struct Common {
     restart_workloads: bool,
 
     #[command(flatten)]
-    installation: InstallationFlags,
+    pub(super) installation: InstallationFlags,
 }
 
 #[derive(Debug, clap::Args)]
-struct KubeFed {
+pub(super) struct KubeFed {
     #[command(flatten)]
     common: Common,
 
@@ -151,7 +127,7 @@ struct KubeFed {
 }
 
 #[derive(Debug, clap::Args)]
-struct Clusters {
+pub(super) struct Clusters {
     #[command(flatten)]
     common: Common,
 
@@ -169,108 +145,29 @@ struct Clusters {
     trust_credentials: bool,
 }
 
-impl Args {
-    pub(crate) async fn run(self, globals: &Globals) -> anyhow::Result<Exit> {
-        let (tool, common) = match &self.origin {
-            Origin::Kubefed(flags) => (Tool::KubeFed, &flags.common),
-            Origin::Argocd(flags) => (Tool::ArgoCd, &flags.common),
-            Origin::Capi(flags) => (Tool::ClusterApi, &flags.common),
-            Origin::Clusterprofile { clusters, .. } => (Tool::ClusterProfile, &clusters.common),
-        };
-        let manifests = match common.files.as_slice() {
-            [] => None,
-            files => Some(read_manifests(files, common.recursive)?),
-        };
-        let (context, installation) = common.host(globals).await?;
-        let mut options = common.options(globals, context.as_ref(), &installation);
-        self.origin.choose(globals.namespace(), &mut options)?;
-        let inventory = match manifests {
-            Some(manifests) => Inventory::from_manifests(tool, manifests, options)?,
-            None => Inventory::from_cluster(tool, &common.origin(globals).await?, options).await?,
-        };
-
-        let mut left_out = 0;
-        let tell = |remark: Remark| match remark.weight {
-            Weight::Done => print::line(remark),
-            Weight::LeftOut => {
-                left_out += 1;
-                print::warning(format_args!("left out {remark}"));
-            }
-            _ => print::note(format_args!("note: {remark}")),
-        };
-        match context.as_ref().map(|context| &context.host) {
-            Some(host) if common.apply => inventory.apply(host, tell).await?,
-            host => {
-                for object in inventory.preview(host, tell).await? {
-                    print::line(format_args!("---\n{}", to_yaml(&object).trim_end_matches('\n')));
-                }
-            }
-        }
-        if left_out == 0 {
-            return Ok(Exit::Success);
-        }
-        print::note(format_args!(
-            "{left_out} left out; the rest is {}",
-            if common.apply { "imported" } else { "printed" }
-        ));
-        Ok(Exit::Negative)
-    }
-}
-
-impl Common {
-    /// The host. Converting files can do without one.
-    async fn host(&self, globals: &Globals) -> anyhow::Result<(Option<Context>, Installation)> {
-        let reach = async {
-            let context = globals.connect().await?;
-            let installation = context.installation(&self.installation).await?;
-            anyhow::Ok((Some(context), installation))
-        };
-        if self.apply || self.files.is_empty() {
-            return reach.await;
-        }
-        if let Ok(Ok(reached)) = tokio::time::timeout(PATIENCE, reach).await {
-            return Ok(reached);
-        }
-        print::note(
-            "note: no host answers, so nothing is checked against what it holds; `kubectl create` \
-             overwrites nothing, and `kubectl apply` may",
-        );
-        let federation = Installation::default().federation;
-        Ok((None, Installation::new(&federation, &self.installation.allowed_kinds)))
-    }
-
-    /// The cluster that the tool runs in.
-    async fn origin(&self, globals: &Globals) -> anyhow::Result<Cluster> {
-        let config = match (self.from_kubeconfig.as_deref(), self.from_context.as_deref()) {
-            (None, None) => globals.host_config().await?,
-            (file, context) => globals.other_config(file, context).await?,
-        };
-        Cluster::from_config(config)
-            .context("cannot use the kubeconfig of the cluster to import from")
-    }
-
-    fn options(
-        &self,
-        globals: &Globals,
-        context: Option<&Context>,
-        installation: &Installation,
-    ) -> Options {
-        let mut access = Access::new(&installation.federation, &installation.allowed_kinds);
-        access.flow_control = self.flow_control;
-        access.restart_workloads = self.restart_workloads;
-        let mut options = Options::new(globals.confed_namespace(), access);
-        if let Some(namespace) =
-            context.map(|context| context.namespace.as_str()).or(globals.namespace())
-        {
-            options.default_namespace = namespace.to_owned();
-        }
-        options.keep_credentials = self.keep_credentials;
-        options.show_secrets = self.show_secrets;
-        options
-    }
-}
-
 impl Origin {
+    /// The tool, and the flags that every importer has.
+    pub(super) fn parts(&self) -> (Tool, &Common) {
+        match self {
+            Self::Kubefed(flags) => (Tool::KubeFed, &flags.common),
+            Self::Argocd(flags) => (Tool::ArgoCd, &flags.common),
+            Self::Capi(flags) => (Tool::ClusterApi, &flags.common),
+            Self::Clusterprofile { clusters, .. } => (Tool::ClusterProfile, &clusters.common),
+        }
+    }
+
+    /// The options that the flags choose, with their rights added to `access`.
+    pub(super) fn options(&self, globals: &Globals, mut access: Access) -> anyhow::Result<Options> {
+        let (_, common) = self.parts();
+        access.flow_control = common.flow_control;
+        access.restart_workloads = common.restart_workloads;
+        let mut options = Options::new(globals.confed_namespace(), access);
+        options.keep_credentials = common.keep_credentials;
+        options.show_secrets = common.show_secrets;
+        self.choose(globals.namespace(), &mut options)?;
+        Ok(options)
+    }
+
     /// Sets the options that depend on the tool. `namespace` is that of `-n`.
     fn choose(&self, namespace: Option<&str>, options: &mut Options) -> anyhow::Result<()> {
         let clusters = match self {
@@ -301,7 +198,7 @@ impl Origin {
     }
 }
 
-fn read_providers(file: &std::path::Path) -> anyhow::Result<Value> {
+fn read_providers(file: &Path) -> anyhow::Result<Value> {
     let name = file.display();
     let text = fs::read_to_string(file).with_context(|| format!("cannot read {name}"))?;
     let providers: Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))

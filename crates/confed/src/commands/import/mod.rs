@@ -1,0 +1,124 @@
+//! `confed import`.
+
+mod flags;
+
+use std::time::Duration;
+
+use anyhow::Context as _;
+use confed_client::Cluster;
+use confed_enroll::{
+    Access,
+    import::{Inventory, Remark, Weight},
+    read_manifests, to_yaml,
+};
+
+use self::flags::{Common, Origin};
+use crate::{
+    context::{Context, Globals},
+    exit::Exit,
+    print,
+};
+
+/// How long a host that is only consulted may take to answer.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// Move from another tool: register its clusters, and convert KubeFed's objects
+///
+/// It prints YAML, and changes nothing without --apply. It never overwrites an object on the host, so
+/// running it again is harmless. What it cannot carry over is listed, and makes the exit code 1.
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  # See what KubeFed's objects become
+  confed import kubefed
+
+  # Join the clusters that Argo CD knows
+  confed import argocd --apply")]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    origin: Origin,
+}
+
+impl Args {
+    pub(crate) async fn run(self, globals: &Globals) -> anyhow::Result<Exit> {
+        let (tool, common) = self.origin.parts();
+        let manifests = match common.files.as_slice() {
+            [] => None,
+            files => Some(read_manifests(files, common.recursive)?),
+        };
+        let (context, access) = host(common, globals).await?;
+        let mut options = self.origin.options(globals, access)?;
+        if let Some(namespace) =
+            context.as_ref().map(|context| context.namespace.as_str()).or(globals.namespace())
+        {
+            options.default_namespace = namespace.to_owned();
+        }
+        let inventory = match manifests {
+            Some(manifests) => Inventory::from_manifests(tool, manifests, options)?,
+            None => Inventory::from_cluster(tool, &origin(common, globals).await?, options).await?,
+        };
+
+        let mut left_out = 0;
+        let tell = |remark: Remark| match remark.weight {
+            Weight::Done => print::line(remark),
+            Weight::LeftOut => {
+                left_out += 1;
+                print::warning(format_args!("left out {remark}"));
+            }
+            _ => print::note(format_args!("note: {remark}")),
+        };
+        match context.as_ref().map(|context| &context.host) {
+            Some(host) if common.apply => inventory.apply(host, tell).await?,
+            host => {
+                for object in inventory.preview(host, tell).await? {
+                    print::line(format_args!("---\n{}", to_yaml(&object).trim_end_matches('\n')));
+                }
+            }
+        }
+        if left_out == 0 {
+            return Ok(Exit::Success);
+        }
+        print::note(format_args!(
+            "{left_out} left out; the rest is {}",
+            if common.apply { "imported" } else { "printed" }
+        ));
+        Ok(Exit::Negative)
+    }
+}
+
+/// The host, and what confed is to do in its members. Converting files can do without a host.
+async fn host(common: &Common, globals: &Globals) -> anyhow::Result<(Option<Context>, Access)> {
+    let flags = &common.installation;
+    let reach = async {
+        let context = globals.connect().await?;
+        let access = match common.apply {
+            true => flags.access_to_grant(&context).await?,
+            false => flags.access(context.published().await?),
+        };
+        anyhow::Ok((Some(context), access))
+    };
+    if common.apply || common.files.is_empty() {
+        return reach.await;
+    }
+    // A mistyped flag must not pass for a host that is down.
+    if globals.names_host() {
+        globals.host_config().await?;
+    }
+    if let Ok(Ok(reached)) = tokio::time::timeout(PATIENCE, reach).await {
+        return Ok(reached);
+    }
+    print::note(
+        "note: no host answers, so nothing is checked against what it holds; `kubectl create` \
+         overwrites nothing, and `kubectl apply` may",
+    );
+    Ok((None, flags.access(None)))
+}
+
+/// The cluster that the tool runs in.
+async fn origin(common: &Common, globals: &Globals) -> anyhow::Result<Cluster> {
+    let config = match (common.from_kubeconfig.as_deref(), common.from_context.as_deref()) {
+        (None, None) => globals.host_config().await?,
+        (file, context) => globals.other_config(file, context).await?,
+    };
+    Cluster::from_config(config).context("cannot use the kubeconfig of the cluster to import from")
+}

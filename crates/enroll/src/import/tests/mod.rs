@@ -1,0 +1,50 @@
+//! Previews of files, which need no cluster.
+
+mod damage;
+mod inventory;
+mod kubefed;
+
+use futures::FutureExt;
+use serde_json::json;
+
+use super::*;
+use crate::manifest::read_text;
+
+const KUBEFED: &str = concat!(
+    include_str!("../../../samples/kubefed-clusters.yaml"),
+    "---\n",
+    include_str!("../../../samples/kubefed-objects.yaml")
+);
+const INVENTORIES: &str = include_str!("../../../samples/inventories.yaml");
+
+struct Preview {
+    objects: Vec<Value>,
+    remarks: Vec<Remark>,
+}
+
+fn options() -> Options {
+    let mut options = Options::new("confed-system", Access::new("default", &[]));
+    options.show_secrets = true;
+    options
+}
+
+fn try_preview(
+    tool: Tool,
+    manifests: Vec<crate::Manifest>,
+    options: Options,
+) -> Result<Preview, crate::Error> {
+    let inventory = Inventory::from_manifests(tool, manifests, options)?;
+    let mut remarks = Vec::new();
+    let objects = inventory.preview(None, |remark| remarks.push(remark)).now_or_never().unwrap()?;
+    Ok(Preview { objects, remarks })
+}
+
+impl Preview {
+    fn left_out(&self) -> String {
+        self.remarks
+            .iter()
+            .filter(|it| it.weight == Weight::LeftOut)
+            .map(|it| it.text.as_str())
+            .collect()
+    }
+}
