@@ -199,14 +199,15 @@ async fn five_hundred_objects_in_sync_cause_no_write_anywhere_even_across_a_rest
         ))
         .await;
     fill(&fleet.host, &ns, 500, "1").await;
-    let start = fleet.host.mark();
+    let (start, clock) = (fleet.host.mark(), std::time::Instant::now());
     fleet.propagate(&ns, "p", selected(json!({}))).await;
     // Events may be gathered for five seconds.
     sleep(2 * QUIET).await;
     let told = fleet.host.writes_since(start).await.in_namespace(&ns);
-    assert!(told.len() <= 20, "{:?}", told.summary());
+    // A status and an event every four seconds, however long the copies take.
+    assert!(told.len() as u64 <= 4 + clock.elapsed().as_secs() / 2, "{:?}", told.summary());
 
-    let (host_mark, member_mark) = (fleet.host.mark(), fleet.members[0].mark());
+    let (host_mark, marks) = (fleet.host.mark(), [0, 1].map(|n| fleet.members[n].mark()));
     sleep(4 * QUIET).await;
     fleet.operator.restart().await;
     eventually("the restarted operator to have compared everything", || async {
@@ -217,11 +218,14 @@ async fn five_hundred_objects_in_sync_cause_no_write_anywhere_even_across_a_rest
     let ours = |write: &confed_testbed::Audited| {
         write.namespace == ns || write.name.ends_with(&fleet.federation)
     };
-    fleet.members[0].writes_since(member_mark).await.matching(ours).assert_none();
+    for (member, mark) in fleet.members.iter().zip(marks) {
+        member.writes_since(mark).await.matching(ours).assert_none();
+    }
     fleet
         .host
         .writes_since(host_mark)
         .await
-        .matching(|write| write.namespace != "confed-system")
+        // The leader's Lease, and the record of the settings' trial.
+        .matching(|write| !["confed", "confed-settings-status"].contains(&write.name.as_str()))
         .assert_none();
 }

@@ -7,8 +7,14 @@ use crate::setup::*;
 
 const MIB: usize = 1 << 20;
 
-/// Several times what the operator may grow by. The benchmark's case `unrelated` has 500.
-const UNRELATED_MIB: usize = 64;
+const UNRELATED_MIB: usize = 500;
+
+/// The most resident memory that the process has had, in bytes.
+fn peak(pid: u32) -> usize {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    line.split_whitespace().next().unwrap().parse::<usize>().unwrap() << 10
+}
 
 #[tokio::test]
 async fn unrelated_secrets_in_the_host_and_a_member_cost_no_memory() {
@@ -23,12 +29,12 @@ async fn unrelated_secrets_in_the_host_and_a_member_cost_no_memory() {
     ]);
     fleet.propagate(&ns, "p", spec(sources, json!({}))).await;
     // The edit is behind all else in the host's watch.
-    let resident_after = async |edit: u32| {
+    let peak_after = async |edit: u32| {
         let data = fleet.host.apply(small(edit)).await["data"].take();
         fleet.host.wait_for("Secret", &ns, "copy", |copy| copy["data"] == data).await;
-        fleet.operator.metric("confed_process_resident_memory_bytes", &[]).await as usize
+        peak(fleet.operator.process().id())
     };
-    let before = resident_after(2).await;
+    let before = peak_after(2).await;
     assert!(before > MIB);
 
     let large = secret(&ns, "NAME", v("x".repeat(MIB / 4))).to_string();
@@ -41,9 +47,9 @@ async fn unrelated_secrets_in_the_host_and_a_member_cost_no_memory() {
             .await
             .unwrap();
     }
-    let watching = resident_after(3).await;
+    let watching = peak_after(3).await;
     fleet.operator.restart().await;
-    let listing = resident_after(4).await;
-    let most = before + UNRELATED_MIB * MIB / 4;
+    let listing = peak_after(4).await;
+    let most = before + 16 * MIB;
     assert!(watching.max(listing) < most, "{before} bytes, then {watching}, then {listing}");
 }

@@ -19,16 +19,24 @@ async fn a_frozen_member_delays_nobody_and_catches_up_when_thawed() {
     fill(&fleet.host, &ns, 20, "0").await;
     fleet.propagate(&ns, "p", selected(json!({}))).await;
     let [healthy, frozen] = [&fleet.members[0], &fleet.members[1]];
+    let sorted_times = async |edits: std::ops::RangeInclusive<u32>| {
+        let mut times = Vec::new();
+        for edit in edits {
+            let (name, start) = (format!("c{}", edit % 20), std::time::Instant::now());
+            fleet.host.apply(sent(&ns, &name, v(edit))).await;
+            healthy.wait_data(&ns, &name, v(edit)).await;
+            times.push(start.elapsed());
+        }
+        times.sort();
+        times
+    };
+    let before = sorted_times(1001..=1040).await;
     frozen.freeze();
-    let start = std::time::Instant::now();
-    for edit in 1..=200 {
-        let name = format!("c{}", edit % 20);
-        let sent_at = start.elapsed();
-        fleet.host.apply(sent(&ns, &name, v(edit))).await;
-        healthy.wait_data(&ns, &name, v(edit)).await;
-        // Waiting for the frozen member would take until a request to it timed out.
-        assert!((start.elapsed() - sent_at).as_secs() < 10);
-    }
+    let during = sorted_times(1..=200).await;
+    // Loose, for a loaded machine: the benchmark's case `frozen` has the exact ratio.
+    assert!(during[100] <= 3 * before[20] + Duration::from_millis(500), "{before:?} {during:?}");
+    // Waiting for the frozen member would take until a request to it timed out.
+    assert!(during[199].as_secs() < 10, "{during:?}");
     let status = status_of(&fleet, &ns, "p", |status| {
         status["memberCounts"] == json!({"placed": 2, "synced": 1, "unreachable": 1})
     })

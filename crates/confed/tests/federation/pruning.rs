@@ -1,5 +1,7 @@
 //! Deleting is opt-in, and guarded.
 
+use std::time::Duration;
+
 use confed_testbed::{Fault, eventually, propagation};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
@@ -82,8 +84,16 @@ async fn a_selector_typo_sets_off_the_brake_and_status_says_how_to_release_it() 
 async fn a_member_that_loses_its_labels_for_less_than_the_grace_keeps_its_copies() {
     let (fleet, ns) = private("flap").await;
     fill(&fleet.host, &ns, 1, "1").await;
-    fleet.propagate(&ns, "p", selected(json!({"prune": true, "placement": {"selector": {"matchLabels": {"region": "eu"}}}}))).await;
+    let placement = json!({"selector": {"matchLabels": {"region": "eu"}}});
+    fleet
+        .propagate(
+            &ns,
+            "p",
+            selected(json!({"prune": true, "pruneAfter": "20s", "placement": placement})),
+        )
+        .await;
     let before = uid(&fleet.members[0], &ns, "c0").await;
+    let past_the_grace = sleep(Duration::from_secs(20) + QUIET);
     for (region, unwanted) in [(json!(null), 1), (json!("eu"), 0)] {
         fleet
             .host
@@ -91,6 +101,7 @@ async fn a_member_that_loses_its_labels_for_less_than_the_grace_keeps_its_copies
             .await;
         wait_count(&fleet, &ns, "unwanted", unwanted).await;
     }
+    past_the_grace.await;
     assert_eq!(uid(&fleet.members[0], &ns, "c0").await, before);
 }
 
@@ -169,7 +180,7 @@ async fn deleting_a_namespace_a_member_the_propagation_or_the_crds_deletes_no_co
 async fn a_stale_cache_deletes_nothing_because_a_live_read_has_to_agree() {
     let (fleet, ns) = private("stale").await;
     fill(&fleet.host, &ns, 1, "1").await;
-    fleet.propagate(&ns, "p", selected(json!({"prune": true, "pruneAfter": "8s"}))).await;
+    fleet.propagate(&ns, "p", selected(json!({"prune": true, "pruneAfter": "20s"}))).await;
     let before = uid(&fleet.members[0], &ns, "c0").await;
     fleet.host.delete("ConfigMap", &ns, "c0").await;
     wait_count(&fleet, &ns, "unwanted", 2).await;

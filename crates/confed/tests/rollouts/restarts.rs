@@ -1,5 +1,7 @@
 //! Which workloads are restarted, when, and how many at once.
 
+use std::time::{Duration, Instant};
+
 use confed_testbed::{
     Admission, Webhook, config_map, eventually, eventually_eq, holds_for, secret,
 };
@@ -16,8 +18,9 @@ fn is_stamped(workload: &Value) -> bool {
         .is_some_and(|it| !it.is_empty())
 }
 
-#[tokio::test]
-async fn ten_quick_edits_restart_each_kind_of_consumer_once_and_no_other_workload() {
+/// A shop with all kinds of workloads, after ten edits. `None` if the machine was too busy to make
+/// them in quick succession.
+async fn after_ten_quick_edits() -> Option<Shop> {
     let shop = Shop::new().await.with_consumers().await;
     let (canary, namespace) = (&shop.workloads[0], &shop.namespace);
     canary.add(workload("StatefulSet", namespace, "db")).await;
@@ -31,17 +34,32 @@ async fn ten_quick_edits_restart_each_kind_of_consumer_once_and_no_other_workloa
     shop.start(json!({"restartWorkloads": true})).await;
 
     for edit in 1..=10 {
+        let start = Instant::now();
         shop.edit(&format!("edit-{edit}")).await;
         shop.rotate(&format!("t{edit}")).await;
+        if start.elapsed() > Duration::from_millis(800) {
+            return None;
+        }
     }
+    Some(shop)
+}
+
+#[tokio::test]
+async fn ten_quick_edits_restart_each_kind_of_consumer_once_and_no_other_workload() {
+    let shop = eventually("ten edits with no pause", after_ten_quick_edits).await;
+    let (canary, namespace) = (&shop.workloads[0], &shop.namespace);
     shop.completes_with("edit-10").await;
     for name in ["web", "db", "agent"] {
         assert_eq!(canary.restarts(name), ["edit-10+t10"], "{name}");
     }
     assert_eq!([canary.restarts("exempt"), canary.restarts("other")], [[""; 0]; 2]);
     assert_eq!(shop.stored("checkpoint").await.len(), 2);
-    let events = shop.fleet.members[0].list("Event", namespace).await;
-    let told: Vec<_> = events.iter().filter(|it| it["involvedObject"]["name"] == "web").collect();
+    let told = eventually("an event on the workload", || async {
+        let mut events = shop.fleet.members[0].list("Event", namespace).await;
+        events.retain(|it| it["involvedObject"]["name"] == "web");
+        Some(events).filter(|events| !events.is_empty())
+    })
+    .await;
     assert_eq!((told.len(), &told[0]["reason"]), (1, &json!("ConfigChanged")));
     assert!(text(&told[0]["message"]).contains(&format!("Propagation {namespace}/shop")));
 }

@@ -1,7 +1,7 @@
 //! The scene of every test: a namespace with the ConfigMap `app`, the Propagation `shop`, and a
 //! Deployment `web` in each member.
 
-use std::time::Duration;
+use std::{sync::Mutex, time::Duration};
 
 use confed_testbed::{
     Fleet, FleetOptions, Mark, NAMESPACE, Output, condition, config_map, eventually, eventually_eq,
@@ -36,6 +36,8 @@ pub(crate) struct Shop {
     pub(crate) workloads: Vec<Workloads>,
     pub(crate) fleet: Fleet,
     pub(crate) namespace: String,
+    /// The value and the revision of the last rollout that was seen to complete.
+    completed: Mutex<(String, String)>,
 }
 
 impl Shop {
@@ -56,7 +58,7 @@ impl Shop {
             member.ensure_namespace(&namespace).await;
             workloads.push(Workloads::run(member, &namespace));
         }
-        let shop = Self { workloads, fleet, namespace };
+        let shop = Self { workloads, fleet, namespace, completed: Mutex::default() };
         shop.edit("v1").await;
         shop
     }
@@ -84,7 +86,9 @@ impl Shop {
         self.apply(json!({"restartWorkloads": rollout["restartWorkloads"] == true})).await;
         self.ready().await;
         self.apply(rollout).await;
-        self.ready().await
+        let revision = self.ready().await;
+        *self.completed.lock().unwrap() = (self.source_value().await, revision.clone());
+        revision
     }
 
     pub(crate) async fn patch(&self, spec: Value) {
@@ -146,9 +150,19 @@ impl Shop {
     /// Waits until every member holds `value` and the Propagation is Ready. Returns the revision.
     pub(crate) async fn completes_with(&self, value: &str) -> String {
         self.hold(&vec![value; self.workloads.len()]).await;
-        let source = self.fleet.host.get("ConfigMap", &self.namespace, "app").await;
-        assert_eq!(source["data"]["v"], value);
-        self.ready().await
+        assert_eq!(self.source_value().await, value);
+        // An edit of a source leaves the generation alone, so a Ready from before it looks current.
+        let (earlier, stale) = self.completed.lock().unwrap().clone();
+        if earlier != value && !stale.is_empty() {
+            self.status(|status| status["rollout"]["assignedRevision"] != stale).await;
+        }
+        let revision = self.ready().await;
+        *self.completed.lock().unwrap() = (value.into(), revision.clone());
+        revision
+    }
+
+    async fn source_value(&self) -> String {
+        text(&self.fleet.host.get("ConfigMap", &self.namespace, "app").await["data"]["v"])
     }
 
     /// What each member's copy of `app` holds.
