@@ -79,6 +79,13 @@ pub fn member_key(name: &str) -> ObjectKey {
 }
 
 impl MemberClusterSpec {
+    /// The defaults, with the kubeconfig in this Secret.
+    pub fn with_secret(name: &str) -> Self {
+        let credentials = Credentials { secret_name: name.into(), key: default_key() };
+        let (suspend, allowed_namespaces, flow_control, limits) = Default::default();
+        Self { credentials, suspend, allowed_namespaces, flow_control, limits }
+    }
+
     /// The member's own limits, filled in from `defaults`.
     pub fn limits_or(&self, mut defaults: Limits) -> Limits {
         if let Some(own) = &self.limits {

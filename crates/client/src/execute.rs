@@ -3,12 +3,12 @@
 use std::{fmt::Write, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use confed_model::{Action, ObjectKey, Operation, marks::FIELD_MANAGER};
+use confed_model::{Action, ObjectKey, Operation, UNREADABLE, marks::FIELD_MANAGER};
 use http::{HeaderValue, Method, Request, header::CONTENT_TYPE};
 use serde_json::{Value, json};
 
 use crate::{
-    Cause, Cluster, Error, UNREADABLE,
+    Cause, Cluster, Error,
     refusal::About,
     resource::check_name,
     transport::{Permit, REQUEST_TIMEOUT},

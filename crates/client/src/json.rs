@@ -2,15 +2,10 @@
 
 use std::collections::HashMap;
 
+use confed_model::UNREADABLE;
 use serde_json::{Map, Value, json, value::RawValue};
 
 use crate::{Cause, Error};
-
-/// A top-level field, set to `true`, on an object that is valid JSON but beyond the parser, as when
-/// it nests more than 128 levels deep. Only its `apiVersion`, `kind` and `metadata` are there.
-///
-/// Lists, watches and the answers to writes deliver such objects, so that one cannot hide the rest.
-pub const UNREADABLE: &str = "confed.dev/unreadable";
 
 /// The most bytes that one object may take as JSON. etcd stores far less.
 const LARGEST_OBJECT: usize = 32 << 20;

@@ -21,23 +21,40 @@ pub async fn connect(
     member: &MemberCluster,
 ) -> Result<Cluster, Fault> {
     let source = &member.spec.credentials;
-    let secret = Remote::secret(host, namespace, &source.secret_name).get().await;
-    let secret = secret.map_err(|fault| unreadable(fault, namespace, source))?;
+    let secret = read_secret(host, namespace, source).await?;
     client(&kubeconfig(secret.as_ref(), namespace, source)?, namespace, source).await
 }
 
-/// When the credentials of `member` run out, if they say so, and whether the operator renews them.
+/// The end of a member's credentials.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Expiry {
+    /// When they run out.
+    pub at: jiff::Timestamp,
+    /// Whether the operator renews them before that.
+    pub renewed: bool,
+}
+
+/// When the credentials of `member` run out, if they say so.
 pub async fn credentials_expiry(
     host: &Cluster,
     namespace: &str,
     member: &MemberCluster,
-) -> Result<Option<(jiff::Timestamp, bool)>, Fault> {
+) -> Result<Option<Expiry>, Fault> {
     let source = &member.spec.credentials;
-    let secret = Remote::secret(host, namespace, &source.secret_name).get().await;
-    let secret = secret.map_err(|fault| unreadable(fault, namespace, source))?;
+    let secret = read_secret(host, namespace, source).await?;
     let identity = Identity::of(&kubeconfig(secret.as_ref(), namespace, source)?);
     let renewed = identity.token.is_some() && secret.as_ref().is_some_and(is_made_by_join);
-    Ok(identity.expires.map(|expires| (expires, renewed)))
+    Ok(identity.expires.map(|at| Expiry { at, renewed }))
+}
+
+async fn read_secret(
+    host: &Cluster,
+    namespace: &str,
+    source: &Credentials,
+) -> Result<Option<Value>, Fault> {
+    let secret = Remote::secret(host, namespace, &source.secret_name).get().await;
+    secret.map_err(|fault| unreadable(fault, namespace, source))
 }
 
 /// A checked kubeconfig and its client.

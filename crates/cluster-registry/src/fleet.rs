@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use confed_api::{MemberCluster, member_kind};
+use confed_api::{MemberCluster, MemberClusterSpec, member_kind};
 use confed_client::{Query, WatchEvent};
 use confed_model::MemberName;
 use futures::StreamExt;
@@ -81,7 +81,7 @@ impl Fleet<'_> {
             let registration = decode(&object);
             // Locked first, so that whoever hears of the member finds it in the roster.
             let mut roster = self.roster.lock();
-            self.announce(&name, &registration);
+            self.announce(&object, &registration);
             let handle = Handle::spawn(self.context, &name, registration, &object, newcomer);
             roster.insert(name, handle);
         }
@@ -96,7 +96,7 @@ impl Fleet<'_> {
         handle.stored.send_replace(object.into());
         let registration = decode(object);
         if !same(&handle.registration.borrow(), &registration) {
-            self.announce(name, &registration);
+            self.announce(object, &registration);
             handle.register(registration);
         }
         true
@@ -112,10 +112,10 @@ impl Fleet<'_> {
         self.context.announce(MemberEvent::Removed(name.clone()));
     }
 
-    fn announce(&self, name: &MemberName, registration: &Registration) {
+    fn announce(&self, object: &Value, registration: &Registration) {
         self.context.announce(match registration {
             Ok(member) => MemberEvent::Registered(member.clone()),
-            Err(_) => MemberEvent::Undecodable(name.clone()),
+            Err(_) => MemberEvent::Undecodable(Arc::new(stand_in(object))),
         });
     }
 }
@@ -132,6 +132,15 @@ fn decode(object: &Value) -> Registration {
         Fault::new(reasons::INVALID_SPEC, format!("the MemberCluster cannot be read: {error}"))
             .remedy("correct it and apply it again")
     })
+}
+
+fn stand_in(object: &Value) -> MemberCluster {
+    let secret = object["spec"]["credentials"]["secretName"].as_str().unwrap_or_default();
+    let spec = MemberClusterSpec::with_secret(secret);
+    let mut member = MemberCluster::new(name_of(object).as_str(), spec);
+    member.metadata = Deserialize::deserialize(&object["metadata"]).unwrap_or(member.metadata);
+    member.spec.suspend = true;
+    member
 }
 
 fn same(old: &Registration, new: &Registration) -> bool {

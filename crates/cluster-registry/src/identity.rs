@@ -4,11 +4,11 @@ use base64::{
     Engine,
     prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD},
 };
-use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
+use jiff::Timestamp;
 use kube::config::Kubeconfig;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
-use yasna::models::TaggedDerValue;
+use x509_parser::pem::parse_x509_pem;
 
 /// The user of a kubeconfig's current context.
 #[derive(Default)]
@@ -80,28 +80,10 @@ fn claims(token: &SecretString) -> Option<Claims> {
     serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(payload).ok()?).ok()
 }
 
-/// The end of the validity of the first certificate in `client-certificate-data` (RFC 5280, 4.1).
+/// The end of the validity of the first certificate in `client-certificate-data`.
 fn not_after(data: &str) -> Option<Timestamp> {
-    let fields = |der: &[u8]| -> Option<Vec<TaggedDerValue>> {
-        yasna::parse_der(der, |reader| reader.collect_sequence_of(|item| item.read_tagged_der()))
-            .ok()
-    };
-    let inner = |outer: &TaggedDerValue| {
-        fields(&yasna::construct_der(|writer| writer.write_tagged_der(outer)))
-    };
-    let certificate = pem::parse(BASE64_STANDARD.decode(data.trim()).ok()?).ok()?;
-    let signed = inner(fields(certificate.contents())?.first()?)?;
-    // The sequences in it are the algorithm, the issuer and then the validity.
-    let validity = signed.iter().filter(|field| field.tag() == yasna::tags::TAG_SEQUENCE).nth(2)?;
-    let validity = inner(validity)?;
-    let time = str::from_utf8(validity.get(1)?.value()).ok()?;
-    let century = match time.len() {
-        13 if time < "50" => "20",
-        13 => "19",
-        _ => "",
-    };
-    let time = DateTime::strptime("%Y%m%d%H%M%SZ", format!("{century}{time}")).ok()?;
-    TimeZone::UTC.to_timestamp(time).ok()
+    let (_, pem) = parse_x509_pem(&BASE64_STANDARD.decode(data.trim()).ok()?).ok()?;
+    Timestamp::from_second(pem.parse_x509().ok()?.validity().not_after.timestamp()).ok()
 }
 
 #[cfg(test)]

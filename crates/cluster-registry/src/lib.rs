@@ -29,7 +29,7 @@ pub use claim::{
     takeover_pending,
 };
 pub use connection::{Connection, WatchHandle};
-pub use credentials::{connect, credentials_expiry};
+pub use credentials::{Expiry, connect, credentials_expiry};
 pub use fault::Fault;
 pub use flow_control::remove_flow_control;
 pub use probe::cluster_id;

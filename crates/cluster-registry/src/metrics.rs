@@ -1,5 +1,6 @@
 //! The gauges of each member.
 
+use confed_client::registered;
 use confed_model::MemberName;
 use jiff::Timestamp;
 use prometheus::{IntGaugeVec, Opts, Registry};
@@ -14,12 +15,7 @@ pub(crate) struct Metrics {
 impl Metrics {
     pub(crate) fn register(registry: &Registry) -> Self {
         let gauge = |name: &str, help: &str| {
-            let gauge = IntGaugeVec::new(Opts::new(name, help), &["member"])
-                .expect("the metric's name and label are valid");
-            if let Err(error) = registry.register(Box::new(gauge.clone())) {
-                tracing::warn!(name, %error, "a metric is not exported");
-            }
-            gauge
+            registered(registry, IntGaugeVec::new(Opts::new(name, help), &["member"]))
         };
         Self {
             ready: gauge("confed_member_ready", "1 if the member's Ready condition is true."),

@@ -23,6 +23,7 @@ const STATUS_WRITES: usize = 16;
 const FLUSH_DEADLINE: Duration = Duration::from_secs(1);
 
 /// What a [`ClusterRegistry`] works with.
+#[non_exhaustive]
 pub struct Options {
     /// The host cluster.
     pub host: Cluster,
@@ -40,18 +41,38 @@ pub struct Options {
     pub watch_metrics: WatchMetrics,
 }
 
+impl Options {
+    /// Options with every field given.
+    pub fn new(
+        host: Cluster,
+        sources: SourceCache,
+        namespace: String,
+        federation: String,
+        tuning: watch::Receiver<Tuning>,
+        may_write: Arc<dyn Fn() -> bool + Send + Sync>,
+        watch_metrics: WatchMetrics,
+    ) -> Self {
+        Self { host, sources, namespace, federation, tuning, may_write, watch_metrics }
+    }
+}
+
 /// A change in the fleet. One member's events arrive in order, from `Registered` or `Undecodable`
 /// to `Removed`.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum MemberEvent {
     /// A member is new, or its spec, labels or annotations changed. Never sent for status alone.
     Registered(Arc<MemberCluster>),
-    /// A MemberCluster exists but cannot be read: it is unknown, not absent.
-    Undecodable(MemberName),
+    /// A MemberCluster exists but cannot be read: it is unknown, not absent. This stand-in has its
+    /// metadata and the name of its Secret, and is suspended.
+    Undecodable(Arc<MemberCluster>),
     /// Every MemberCluster that exists has been announced. Sent once.
     Listed,
     /// The member answers. Sent again whenever its client or `claimed` changes.
     Available(Connection),
+    /// It is not known just now whether the claim is still this host's, so nothing may be written.
+    /// `Available` or `Unavailable` follows.
+    Undecided(MemberName),
     /// The member cannot be used. Sent again whenever the cause changes.
     Unavailable {
         /// The member.

@@ -2,11 +2,12 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use confed_client::registered;
 use confed_model::{MemberName, Outcome};
 use parking_lot::Mutex;
 use prometheus::{
     Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts,
-    Registry, core::Collector,
+    Registry,
 };
 
 const OUTCOMES: [Outcome; 4] =
@@ -40,16 +41,16 @@ impl Metrics {
             "Requests held back by confed's rate limit, or refused by the server with a 429",
         );
         Self {
-            operations: add(
+            operations: registered(
                 registry,
                 IntCounterVec::new(operations, &["member", "operation", "result"]),
             ),
-            duration: add(
+            duration: registered(
                 registry,
                 HistogramVec::new(duration.buckets(BUCKETS.into()), &["member"]),
             ),
-            in_flight: add(registry, IntGaugeVec::new(in_flight, &["member"])),
-            throttled: add(registry, IntCounterVec::new(throttled, &["member", "by"])),
+            in_flight: registered(registry, IntGaugeVec::new(in_flight, &["member"])),
+            throttled: registered(registry, IntCounterVec::new(throttled, &["member", "by"])),
             lanes: Mutex::default(),
         }
     }
@@ -73,14 +74,6 @@ impl Metrics {
             throttled_by_server,
         }
     }
-}
-
-fn add<C: Collector + Clone + 'static>(registry: &Registry, family: prometheus::Result<C>) -> C {
-    let family = family.expect("the names are valid");
-    if let Err(error) = registry.register(Box::new(family.clone())) {
-        tracing::warn!(%error, "cannot register a metric of the updater");
-    }
-    family
 }
 
 /// One member's series, which go with its last lane.

@@ -16,3 +16,9 @@ pub use operation::{Action, Operation, Outcome};
 pub use owner::Owner;
 pub use tuning::{Limits, Tuning};
 pub use version::ResourceVersion;
+
+/// A top-level field, set to `true`, on an object that is valid JSON but beyond the parser, as when
+/// it nests more than 128 levels deep. Only its `apiVersion`, `kind`, `metadata` and `status` are there.
+///
+/// Lists, watches and the answers to writes deliver such objects, so that one cannot hide the rest.
+pub const UNREADABLE: &str = "confed.dev/unreadable";

@@ -49,7 +49,7 @@ impl Installation {
     }
 
     /// Writes the installation into the annotations of `lease`.
-    pub fn publish_on(&self, lease: &mut Value) {
+    pub(crate) fn publish_on(&self, lease: &mut Value) {
         let kinds: Vec<_> = self.allowed_kinds.iter().map(Kind::as_str).collect();
         let annotations = &mut lease["metadata"]["annotations"];
         annotations[marks::FEDERATION] = self.federation.as_str().into();

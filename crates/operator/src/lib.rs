@@ -17,7 +17,7 @@ mod term;
 use std::{io, net::SocketAddr};
 
 pub use installation::{Installation, lease_key};
-pub use settings::{SettingsStatus, check_settings};
+pub use settings::{CheckedSettings, SettingsStatus, check_settings};
 
 /// How to run the operator.
 #[derive(Clone, Debug)]

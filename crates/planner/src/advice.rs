@@ -1,21 +1,13 @@
 //! Parts of a spec that have no effect, and so are probably mistakes. They hold nothing up.
 
-use confed_api::Problem;
+use confed_api::{Placement, Problem};
 
 use crate::{Placed, Plan, Snapshot};
 
 /// Members that the placement names in vain. One that only a selector matched is told of only if none is placed.
 pub(crate) fn placement_problems(snapshot: &Snapshot, plan: &Plan) -> Vec<Problem> {
     let placement = &plan.policy.spec.placement;
-    let unknown = placement.named().filter(|name| snapshot.member(name).is_none()).map(|name| {
-        Problem::new(
-            "UnknownMember",
-            format!(
-                "there is no MemberCluster {name}; check the name, or run `confed join {name}`"
-            ),
-        )
-        .in_member(name)
-    });
+    let unknown = unknown_members(snapshot, placement);
     let none_placed = plan.placed_members().next().is_none();
     let shut_out = (plan.placed.iter())
         .filter(|(name, placed)| {
@@ -34,6 +26,30 @@ pub(crate) fn placement_problems(snapshot: &Snapshot, plan: &Plan) -> Vec<Proble
     problems.sort();
     problems.dedup();
     problems
+}
+
+/// Members that a stage names in vain. The one that was meant goes in a later stage.
+pub(crate) fn stage_problems<'a>(
+    snapshot: &'a Snapshot,
+    plan: &'a Plan,
+) -> impl Iterator<Item = Problem> + 'a {
+    let stages = plan.policy.spec.rollout.iter().flat_map(|rollout| &rollout.stages);
+    stages.flat_map(|stage| {
+        let about = format!("stage {}", stage.name);
+        unknown_members(snapshot, &stage.placement).map(move |problem| problem.about(&about))
+    })
+}
+
+fn unknown_members<'a>(
+    snapshot: &'a Snapshot,
+    placement: &'a Placement,
+) -> impl Iterator<Item = Problem> + 'a {
+    placement.named().filter(|name| snapshot.member(name).is_none()).map(|name| {
+        let message = format!(
+            "there is no MemberCluster {name}; check the name, or run `confed join {name}`"
+        );
+        Problem::new("UnknownMember", message).in_member(name)
+    })
 }
 
 /// Overrides that name a member that does not exist, or fit none of the sources.

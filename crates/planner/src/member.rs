@@ -70,10 +70,8 @@ impl Member {
     /// Why nothing may be written to the member, if so.
     pub fn write_ban(&self) -> Option<Problem> {
         if self.fenced {
-            let message = format!(
-                "this host does not hold the member's claim; see `confed takeover {}`",
-                self.name
-            );
+            // The cause may be another host, a restore or a missing right, each with its own remedy.
+            let message = "this host does not hold the member's claim; `confed doctor` says why";
             return Some(Problem::new("NotClaimed", message));
         }
         self.suspended.then(|| {

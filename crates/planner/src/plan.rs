@@ -13,6 +13,8 @@ use crate::{
     content::{Slot, TARGET_NAMESPACES},
 };
 
+pub(crate) const INVALID_SELECTOR: &str = "InvalidSelector";
+
 /// A Propagation with its sources resolved.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -46,8 +48,6 @@ pub struct Assignment {
     pub due: HashMap<MemberName, Due>,
     /// Content whose copies are not pruned from a placed member: the last known good.
     pub keep: Vec<Arc<Content>>,
-    /// The staged sources were rolled back, so a copy that only they have is not wanted.
-    pub rejected: bool,
 }
 
 /// What one member is due. Where a part is `None`, nothing is written for it and nothing is pruned.
@@ -94,10 +94,12 @@ impl Plan {
         &self.assignment
     }
 
-    /// Whether every staged source was read and built, so that [`staged`](Self::staged) can be a revision.
+    /// Whether [`staged`](Self::staged) can be a revision: every staged source was read and built, and no
+    /// selector is malformed. Such a one matches nothing, and so would empty its stage.
     pub fn staged_is_whole(&self) -> bool {
         !self.gaps.iter().any(|gap| gap.staged)
             && self.staged.items.values().all(|item| item.body.is_ok())
+            && self.problems.iter().all(|problem| problem.reason != INVALID_SELECTOR)
     }
 
     /// The immediate and the staged content that `member` is due.
@@ -188,10 +190,10 @@ impl Plan {
         })
     }
 
-    /// Whether `key` is, or may be, in content that `member` could yet be given.
+    /// Whether `key` is, or may be, in content that `member` could yet be given. Sources that were
+    /// rolled back count: their copies may be older than the revision, and in use.
     pub(crate) fn may_want(&self, member: &Member, key: &ObjectKey) -> bool {
-        let staged = Some(&self.staged).filter(|_| !self.assignment.rejected);
-        let mut contents = [&self.immediate].into_iter().chain(staged).chain(&self.assignment.keep);
+        let mut contents = [&self.immediate, &self.staged].into_iter().chain(&self.assignment.keep);
         let placed = self.placed(&member.name);
         (placed.is_placed() || placed == Placed::Unknown)
             && (contents.any(|content| !matches!(content.slot(member, key), Slot::Empty))

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use crate::{
     Plan, Snapshot, Standing, Tally,
-    advice::{idle_overrides, placement_problems},
+    advice::{idle_overrides, placement_problems, stage_problems},
 };
 
 const MOST_MEMBERS: usize = 100;
@@ -78,6 +78,19 @@ enum State {
     Drifted,
     Progressing,
     Synced,
+}
+
+impl State {
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Failed => "Failed",
+            Self::Conflict => "Conflict",
+            Self::Unreachable => "Unreachable",
+            Self::Drifted => "Drifted",
+            Self::Progressing => "Progressing",
+            Self::Synced => "Synced",
+        }
+    }
 }
 
 /// All that goes into a status.
@@ -156,6 +169,7 @@ impl Report<'_> {
             .chain(&self.problems)
             .chain(&placement_problems)
             .cloned()
+            .chain(stage_problems(snapshot, plan))
             .chain(idle_overrides(snapshot, plan));
         let by_member = members
             .iter()
@@ -195,10 +209,12 @@ impl Report<'_> {
                     copy_counts.desired,
                     placed.len()
                 );
-                if member_counts.synced == member_counts.placed {
-                    Readiness::Ready(message)
-                } else {
+                if member_counts.synced < member_counts.placed {
                     Readiness::Working(Problem::new("Progressing", message))
+                } else if copy_counts.desired == 0 {
+                    Readiness::Ready("there is nothing to copy; check any selectors".into())
+                } else {
+                    Readiness::Ready(message)
                 }
             }
         };
@@ -280,7 +296,7 @@ fn with_conditions(
 fn entry((state, reason): (State, &str), member: &MemberReport) -> MemberEntry {
     let mut entry = MemberEntry::default();
     entry.name = member.name.to_string();
-    entry.state = format!("{state:?}");
+    entry.state = state.as_str().into();
     entry.reason = reason.into();
     entry.stage = member.stage.into();
     entry.revision = member.revision.into();

@@ -7,7 +7,9 @@ use serde_json::{Value, json};
 use crate::{
     Member, Snapshot, Write,
     blueprint::mark_content,
-    copy::{Body, contains, is_foreign_mark, never_copied, object_field, strip_server_fields},
+    copy::{
+        Body, belongs_to_its_cluster, contains, is_foreign_mark, object_field, strip_server_fields,
+    },
     ownership::Want,
 };
 
@@ -66,8 +68,7 @@ impl Snapshot {
                     .into(),
             );
         }
-        let untouchable = json!({"type": object["type"], "metadata": {"labels": {marks::INTERNAL: metadata["labels"][marks::INTERNAL]}}});
-        if let Some(why) = never_copied(key.kind(), key.name(), &untouchable) {
+        if let Some(why) = belongs_to_its_cluster(key.kind(), key.name(), object) {
             return conflict(format!("it exists, and is never taken over: {why}"));
         }
         let same = has_content(key.kind(), object, body);

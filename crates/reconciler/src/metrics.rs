@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use confed_api::{PropagationStatus, conditions};
+use confed_client::registered;
 use confed_model::{MemberName, Owner};
 use prometheus::{
     Gauge, GaugeVec, Histogram, HistogramOpts, HistogramVec, IntGauge, IntGaugeVec, Opts, Registry,
-    core::Collector,
 };
 
 const STATES: [&str; 6] = ["synced", "pending", "failed", "conflict", "drifted", "unwanted"];
@@ -27,17 +27,6 @@ pub(crate) struct MemberMetrics {
     delay: Histogram,
     depth: IntGauge,
     age: Gauge,
-}
-
-fn registered<C: Collector + Clone + 'static>(
-    registry: &Registry,
-    collector: prometheus::Result<C>,
-) -> C {
-    let collector = collector.expect("the name and the labels are valid");
-    if let Err(error) = registry.register(Box::new(collector.clone())) {
-        tracing::warn!(%error, "cannot register a metric of the reconciler");
-    }
-    collector
 }
 
 impl Metrics {

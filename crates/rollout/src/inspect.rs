@@ -55,6 +55,5 @@ pub async fn inspect(
         assignment.due.insert(member.clone(), due);
     }
     let newest = plan.staged_is_whole().then(|| Revision::of(&plan.staged, &stored.salt));
-    assignment.rejected = state.rejects(newest.as_ref());
     Ok(Some(Inspection { assignment, state: Arc::clone(state), newest }))
 }

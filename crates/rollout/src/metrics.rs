@@ -3,10 +3,9 @@
 use confed_api::RolloutPhase::{
     self, AwaitingApproval, Complete, Paused, Progressing, RolledBack, RollingBack,
 };
+use confed_client::registered;
 use confed_model::{MemberName, Owner};
-use prometheus::{
-    IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, core::Collector,
-};
+use prometheus::{IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry};
 
 const PHASES: [RolloutPhase; 6] =
     [Complete, Progressing, AwaitingApproval, Paused, RollingBack, RolledBack];
@@ -81,15 +80,4 @@ impl Series {
             self.outcomes[at].inc();
         }
     }
-}
-
-fn registered<T: Collector + Clone + 'static>(
-    registry: &Registry,
-    made: prometheus::Result<T>,
-) -> T {
-    let collector = made.expect("the names and labels are constants");
-    if let Err(error) = registry.register(Box::new(collector.clone())) {
-        tracing::warn!(%error, "cannot register a metric");
-    }
-    collector
 }

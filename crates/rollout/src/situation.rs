@@ -10,6 +10,7 @@ use futures::future::BoxFuture;
 use serde_json::Value;
 
 /// A Propagation and its members, as the reconciler sees them now.
+#[non_exhaustive]
 pub struct Situation {
     /// What is wanted.
     pub sources: Arc<Sources>,
@@ -19,8 +20,16 @@ pub struct Situation {
     pub sites: Vec<Site>,
 }
 
+impl Situation {
+    /// A situation with every field given.
+    pub fn new(sources: Arc<Sources>, epoch: u64, sites: Vec<Site>) -> Self {
+        Self { sources, epoch, sites }
+    }
+}
+
 /// The part of a [`Plan`] that a rollout works from.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Sources {
     pub(crate) policy: Arc<Policy>,
     pub(crate) immediate: Arc<Content>,
@@ -57,6 +66,7 @@ impl Sources {
 }
 
 /// One placed member.
+#[non_exhaustive]
 pub struct Site {
     /// The member. Its address stays the same for as long as it does.
     pub member: Arc<Member>,
@@ -72,8 +82,16 @@ pub struct Site {
     pub obstacle: Option<Problem>,
 }
 
+impl Site {
+    /// A member that does not hold what it is due, for no known reason.
+    pub fn new(member: Arc<Member>, life: u64, access: Access) -> Self {
+        Self { member, life, access, holds: false, stuck: Vec::new(), obstacle: None }
+    }
+}
+
 /// Whether a member can be worked with.
 #[derive(Clone)]
+#[non_exhaustive]
 pub enum Access {
     /// That is not known yet.
     Connecting,

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use confed_client::{Cluster, Query, WatchMetrics};
+use confed_client::{Cluster, Query, WatchMetrics, registered};
 use dashmap::DashMap;
 use prometheus::{IntGauge, Registry};
 use tokio_util::task::AbortOnDropHandle;
@@ -49,10 +49,7 @@ impl SourceCache {
     /// An empty cache of `host`. It adds `confed_source_cache_objects` to `registry`.
     pub fn new(host: Cluster, watch_metrics: WatchMetrics, registry: &Registry) -> Self {
         let help = "Host objects held, counted once for each distinct query that matches them";
-        let held = IntGauge::new("confed_source_cache_objects", help).expect("the name is valid");
-        if let Err(error) = registry.register(Box::new(held.clone())) {
-            tracing::warn!(%error, "cannot register the source cache's metric");
-        }
+        let held = registered(registry, IntGauge::new("confed_source_cache_objects", help));
         let shared =
             Shared { host, watch_metrics, held, holds: DashMap::new(), feeds: DashMap::new() };
         Self { shared: Arc::new(shared), ttl: DEFAULT_TTL }

@@ -6,8 +6,8 @@ use std::{
 };
 
 use confed_api::Problem;
-use confed_client::{Cause, Error, Query, UNREADABLE};
-use confed_model::{Kind, ObjectKey, Observation, Observed, Owner, marks};
+use confed_client::{Cause, Error, Query};
+use confed_model::{Kind, ObjectKey, Observation, Observed, Owner, UNREADABLE, marks};
 use confed_planner::{
     Content, CopyState, Item, Live, Member, Plan, Standing, Step, Write, copy::observe,
 };

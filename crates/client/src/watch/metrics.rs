@@ -8,7 +8,9 @@ use std::{
 
 use confed_model::{Kind, MemberName};
 use parking_lot::Mutex;
-use prometheus::{Gauge, GaugeVec, IntCounterVec, Opts, Registry, core::Collector};
+use prometheus::{Gauge, GaugeVec, IntCounterVec, Opts, Registry};
+
+use crate::registered;
 
 /// Why a watch had to start again, other than its routine renewal.
 #[derive(Clone, Copy)]
@@ -42,6 +44,13 @@ struct Families {
 
 impl Default for WatchMetrics {
     fn default() -> Self {
+        Self::register(&Registry::new())
+    }
+}
+
+impl WatchMetrics {
+    /// Adds the metrics to `registry`, once. What it returns reports as the member `(host)`.
+    pub fn register(registry: &Registry) -> Self {
         let last_seen = Opts::new(
             "confed_watch_last_seen_timestamp_seconds",
             "When a watch started or last showed life, in Unix time",
@@ -51,28 +60,14 @@ impl Default for WatchMetrics {
             "Watches started again, routine renewals not counted",
         );
         let families = Families {
-            last_seen: GaugeVec::new(last_seen, &["member", "kind"]).expect("the names are valid"),
-            restarts: IntCounterVec::new(restarts, &["member", "kind", "reason"])
-                .expect("the names are valid"),
+            last_seen: registered(registry, GaugeVec::new(last_seen, &["member", "kind"])),
+            restarts: registered(
+                registry,
+                IntCounterVec::new(restarts, &["member", "kind", "reason"]),
+            ),
             watches: Mutex::default(),
         };
         Self { families: Arc::new(families), member: "(host)".into() }
-    }
-}
-
-impl WatchMetrics {
-    /// Adds the metrics to `registry`, once. What it returns reports as the member `(host)`.
-    pub fn register(registry: &Registry) -> Self {
-        let metrics = Self::default();
-        let Families { last_seen, restarts, .. } = &*metrics.families;
-        for family in
-            [Box::new(last_seen.clone()) as Box<dyn Collector>, Box::new(restarts.clone())]
-        {
-            if let Err(error) = registry.register(family) {
-                tracing::warn!(%error, "cannot register the watch metrics");
-            }
-        }
-        metrics
     }
 
     /// The same metrics, reporting as `member`.

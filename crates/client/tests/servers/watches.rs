@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use confed_client::{Query, UNREADABLE, WatchMetrics};
-use confed_model::{Action, Kind, ObjectKey, ResourceVersion};
+use confed_client::{Query, WatchMetrics};
+use confed_model::{Action, Kind, ObjectKey, ResourceVersion, UNREADABLE};
 use confed_testbed::{Exchange, Fault, Proxy, config_map, labelled};
 use futures::StreamExt;
 use prometheus::Registry;

@@ -38,7 +38,7 @@ pub(super) struct Presence {
 /// The last event that was sent.
 #[derive(PartialEq)]
 enum Announced {
-    Nothing,
+    Undecided,
     Available { claimed: bool },
     Unavailable(Fault),
 }
@@ -71,7 +71,7 @@ impl Publisher {
                 signals.wake.notify_one();
             }
         });
-        let (followed, announced) = (None, Announced::Nothing);
+        let (followed, announced) = (None, Announced::Undecided);
         Self { member, link, client, followed, announced, _claim_watch: claim_watch }
     }
 
@@ -131,12 +131,15 @@ impl Publisher {
     fn available(&mut self, presence: &Presence) {
         let Presence { login, cluster_id, hold, .. } = presence;
         let Member { context, name, .. } = &*self.member;
-        let claimed = *hold == Hold::Held;
-        if *hold != Hold::Undecided {
-            context.metrics.set_claimed(name, claimed);
-        } else if !matches!(self.announced, Announced::Available { .. }) {
+        if *hold == Hold::Undecided {
+            if self.announced == (Announced::Available { claimed: true }) {
+                self.announced = Announced::Undecided;
+                context.announce(MemberEvent::Undecided(name.clone()));
+            }
             return;
         }
+        let claimed = *hold == Hold::Held;
+        context.metrics.set_claimed(name, claimed);
         let same = |(old, id): &(Arc<Login>, Arc<str>)| Arc::ptr_eq(old, login) && id == cluster_id;
         if !self.followed.as_ref().is_some_and(same) {
             self.followed = Some((login.clone(), cluster_id.clone()));

@@ -111,7 +111,9 @@ async fn a_member_that_cannot_be_decoded_is_unknown_and_harms_no_other() {
     eventually("the new schema", spoil).await;
 
     let mut rig = Rig::start(host, true).await;
-    while !matches!(rig.next().await, MemberEvent::Undecodable(name) if name.as_str() == "odd") {}
+    while !matches!(rig.next().await, MemberEvent::Undecodable(it) if it.metadata.name == Some("odd".into()))
+    {
+    }
     assert_eq!(rig.claimed().await.member.as_str(), "good");
     rig.host.wait_reason(MEMBER, "", "odd", reasons::INVALID_SPEC).await;
 }

@@ -34,15 +34,15 @@ impl Rig {
         let (cluster, metrics) = (client(&host).await, prometheus::Registry::new());
         let (may_write, federation) = (Arc::new(AtomicBool::new(may_write)), unique("rig"));
         let gate = may_write.clone();
-        let options = Options {
-            sources: SourceCache::new(cluster.clone(), WatchMetrics::default(), &metrics),
-            host: cluster,
-            namespace: NAMESPACE.into(),
-            federation: federation.clone(),
-            tuning: watch::channel(Tuning::default()).1,
-            may_write: Arc::new(move || gate.load(SeqCst)),
-            watch_metrics: WatchMetrics::register(&metrics),
-        };
+        let options = Options::new(
+            cluster.clone(),
+            SourceCache::new(cluster, WatchMetrics::default(), &metrics),
+            NAMESPACE.into(),
+            federation.clone(),
+            watch::channel(Tuning::default()).1,
+            Arc::new(move || gate.load(SeqCst)),
+            WatchMetrics::register(&metrics),
+        );
         let (registry, events) = ClusterRegistry::start(options, &metrics);
         Self { registry, events, metrics, may_write, federation, host }
     }

@@ -70,8 +70,9 @@ fn check_settings(file: &Path) -> anyhow::Result<Exit> {
     File::open(file)
         .and_then(|file| file.take(LARGEST_FILE).read_to_end(&mut content))
         .with_context(|| format!("cannot read {}", file.display()))?;
-    let (version, changes) = confed_operator::check_settings(&content)
-        .map_err(|cause| anyhow!("{}: {cause}", file.display()))?;
+    let confed_operator::CheckedSettings { version, changes, .. } =
+        confed_operator::check_settings(&content)
+            .map_err(|cause| anyhow!("{}: {cause}", file.display()))?;
     print::line(format!("# version {version}\n{changes}").trim_end());
     Ok(Exit::Success)
 }

@@ -79,6 +79,18 @@ async fn adopt_takes_the_same_content_and_overwrite_any_but_never_a_controlled_o
 }
 
 #[tokio::test]
+async fn overwrite_leaves_a_helm_release_record() {
+    let (fleet, ns) = shared("record").await;
+    let name = "sh.helm.release.v1.app.v1";
+    fleet.members[0].ensure_namespace(&ns).await;
+    fleet.members[0].create(labelled(config_map(&ns, name, v(1)), json!({"owner": "helm"}))).await;
+    fleet.host.apply(config_map(&ns, name, v(2))).await;
+    declare(&fleet, &ns, named(name, json!({"onConflict": "Overwrite"}))).await;
+    assert_says(&wait_problem(&fleet, &ns, "Conflict").await, "Helm release record");
+    assert_eq!(fleet.members[0].get("ConfigMap", &ns, name).await["data"], v(1));
+}
+
+#[tokio::test]
 async fn of_two_that_want_one_target_one_wins_for_good_unless_they_agree() {
     let (fleet, ns) = shared("rivals").await;
     fleet.host.apply(config_map(&ns, "app", v(1))).await;

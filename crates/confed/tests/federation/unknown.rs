@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use confed_testbed::{Fault, config_map, eventually, never, propagation};
-use serde_json::json;
+use confed_testbed::{Exchange, Fault, config_map, eventually, eventually_eq, never, propagation};
+use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::setup::*;
@@ -14,19 +14,25 @@ async fn cutting_off_the_host_and_then_a_member_deletes_nothing() {
     fill(&fleet.host, &ns, 5, "1").await;
     fleet.propagate(&ns, "p", selected(pruning())).await;
     let marks = [fleet.members[0].mark(), fleet.members[1].mark()];
-    for proxy in [fleet.host_proxy(), fleet.members[0].proxy()] {
-        proxy.cut().await;
-        sleep(QUIET).await;
+    for (value, outlasts_the_lease) in [("2", false), ("3", true)] {
+        for proxy in [fleet.host_proxy(), fleet.members[0].proxy()] {
+            proxy.cut().await;
+            sleep(QUIET).await;
+        }
+        if outlasts_the_lease {
+            let leader = || fleet.operator.metric("confed_leader", &[]);
+            eventually_eq("confed_leader", 0.0, leader).await;
+        }
+        fleet.host_proxy().heal();
+        fleet.members[0].proxy().heal();
+        fill(&fleet.host, &ns, 1, value).await;
+        fleet.wait_data(&ns, "c0", v(value)).await;
     }
-    fleet.host_proxy().heal();
-    fleet.members[0].proxy().heal();
-    fill(&fleet.host, &ns, 1, "2").await;
-    fleet.wait_data(&ns, "c0", v(2)).await;
     sleep(QUIET).await;
     for (member, mark) in fleet.members.iter().zip(marks) {
         assert_eq!(
             member.writes_since(mark).await.in_namespace(&ns).summary(),
-            ["update configmaps c0"]
+            ["update configmaps c0"; 2]
         );
     }
 }
@@ -43,23 +49,26 @@ async fn a_start_while_the_hosts_lists_are_slow_writes_nothing() {
         .await;
     fleet.operator.terminate().await;
     let (host, mark) = (fleet.host_proxy(), fleet.members[0].mark());
-    let slow = Fault::Delay(Duration::from_secs(30));
-    host.inject(slow.clone(), |request| {
+    let lists_sources = |request: &Exchange| {
         request.is_list()
             && request.is_for("configmaps")
             && request.parameter("labelSelector").is_some()
-    });
-    host.inject_times(1, Fault::Delay(2 * QUIET), |request| {
-        request.is_list() && request.is_for("propagations")
-    });
+    };
+    let (earlier, slow) = (host.count(lists_sources), Duration::from_secs(30));
+    host.inject(Fault::Delay(slow), lists_sources);
+    for (resource, delay) in [("memberclusters", QUIET), ("propagations", 2 * QUIET)] {
+        host.inject_times(1, Fault::Delay(delay), move |request| {
+            request.is_list() && request.is_for(resource)
+        });
+    }
     fleet.operator.start().await;
     never("readiness", QUIET, || async {
         fleet.operator.metric("confed_propagation_ready", &[]).await > 0.0
     })
     .await;
     fleet.operator.wait_leading().await;
-    sleep(2 * QUIET).await;
-    host.heal();
+    eventually("a list of sources", || async { host.count(lists_sources) > earlier }).await;
+    sleep(slow).await;
     eventually("the copies to be compared", || async {
         fleet.operator.metric("confed_copies", &[("state", "synced")]).await == 10.0
     })
@@ -130,24 +139,26 @@ async fn silently_dropped_watches_are_noticed_within_a_minute_and_counted() {
     fill(&fleet.host, &ns, 2, "1").await;
     fleet.propagate(&ns, "p", selected(json!({}))).await;
     let member = &fleet.members[0];
-    fleet.host_proxy().silence_watches();
-    member.proxy().silence_watches();
-    fill(&fleet.host, &ns, 1, "2").await;
-    member.delete("ConfigMap", &ns, "c1").await;
-    confed_testbed::eventually_within("both to converge", Duration::from_secs(60), || async {
-        member.exists("ConfigMap", &ns, "c1").await
-            && member.get("ConfigMap", &ns, "c0").await["data"] == v(2)
-    })
-    .await;
-    for cluster in ["(host)", "eu-1"] {
-        assert!(
-            fleet
-                .operator
-                .metric("confed_watch_restarts_total", &[("member", cluster), ("reason", "silent")])
-                .await
-                > 0.0
-        );
+    let counted = async |cluster| {
+        let labels = [("member", cluster), ("reason", "silent")];
+        fleet.operator.metric("confed_watch_restarts_total", &labels).await > 0.0
+    };
+    // A watch that is being renewed at that instant escapes, so it may take another round.
+    for value in ["2", "3", "4"] {
+        fleet.host_proxy().silence_watches();
+        member.proxy().silence_watches();
+        fill(&fleet.host, &ns, 1, value).await;
+        member.delete("ConfigMap", &ns, "c1").await;
+        confed_testbed::eventually_within("both to converge", Duration::from_secs(60), || async {
+            member.exists("ConfigMap", &ns, "c1").await
+                && member.get("ConfigMap", &ns, "c0").await["data"] == v(value)
+        })
+        .await;
+        if counted("(host)").await && counted("eu-1").await {
+            return;
+        }
     }
+    panic!("no silent watch was counted");
 }
 
 #[tokio::test]
@@ -188,4 +199,21 @@ async fn a_copy_does_not_go_back_when_it_passes_to_a_propagation_whose_source_is
     let passed =
         |copy: &serde_json::Value| copy["metadata"]["annotations"]["confed.dev/owner"] == owner;
     assert_eq!(member.wait_for("ConfigMap", &ns, "c0", passed).await["data"], v(2));
+}
+
+#[tokio::test]
+async fn a_host_that_cannot_show_its_record_holds_writes_back_and_blames_no_claim() {
+    let (fleet, ns) = private("undecided").await;
+    fill(&fleet.host, &ns, 1, "1").await;
+    fleet.propagate(&ns, "p", selected(json!({}))).await;
+    fleet.host_proxy().inject(Fault::Status(500), |it| it.path.ends_with("/confed-progress"));
+    let reason = |status: &Value| status["members"][0]["reason"].clone();
+    let status = status_of(&fleet, &ns, "p", |status| reason(status).is_string()).await;
+    assert_eq!(reason(&status), "Connecting");
+    let mark = fleet.members[0].mark();
+    fill(&fleet.host, &ns, 1, "2").await;
+    sleep(QUIET).await;
+    fleet.members[0].writes_since(mark).await.in_namespace(&ns).assert_none();
+    fleet.host_proxy().heal();
+    fleet.members[0].wait_data(&ns, "c0", v(2)).await;
 }

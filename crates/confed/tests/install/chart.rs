@@ -92,7 +92,7 @@ async fn the_operator_understands_every_setting_that_the_schema_allows() {
     let understood = async |settings: Value| {
         let objects = HELM_4.render(&json!({"settings": settings})).await;
         let file = &find(&objects, "ConfigMap", "confed-settings")["data"]["settings.yaml"];
-        check_settings(file.as_str().unwrap().as_bytes()).unwrap().1
+        check_settings(file.as_str().unwrap().as_bytes()).unwrap().changes
     };
     assert_eq!(understood(yaml(settings)).await, settings);
     let unset = HELM_4.render(&json!({})).await;

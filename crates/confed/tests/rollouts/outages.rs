@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use confed_testbed::Fault;
+use confed_testbed::{Fault, eventually};
 use serde_json::json;
 
 use crate::{shop::*, workloads::text};
@@ -124,4 +124,42 @@ async fn a_soak_does_not_end_on_the_word_of_a_watch_that_has_gone_silent() {
     shop.patch(json!({"rollout": {"stages": canary("0s")}})).await;
     shop.says("waiting for").await;
     shop.keep_holding(&["v2", "v1"]).await;
+}
+
+#[tokio::test]
+async fn a_canary_that_cannot_be_decoded_at_a_start_still_holds_its_stage() {
+    let shop = Shop::private(2).await;
+    let host = &shop.fleet.host;
+    shop.start(with_canary(json!({}))).await;
+    let flag = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/suspend";
+    let loosen = json!([{"op": "replace", "path": flag, "value": {"x-kubernetes-preserve-unknown-fields": true}}]);
+    host.patch("CustomResourceDefinition", "", "memberclusters.confed.dev", loosen).await;
+    let suspend =
+        |value| host.try_patch("MemberCluster", "", "eu-1", json!({"spec": {"suspend": value}}));
+    eventually("the new schema", || suspend(json!("perhaps"))).await;
+
+    shop.fleet.operator.restart().await;
+    shop.edit("v2").await;
+    shop.says("the stored MemberCluster cannot be read").await;
+    shop.keep_holding(&["v1", "v1"]).await;
+    suspend(json!(false)).await.unwrap();
+    shop.completes_with("v2").await;
+}
+
+#[tokio::test]
+async fn a_stage_whose_member_refuses_a_repair_says_so_and_one_that_hides_its_version_passes() {
+    let shop = Shop::private(2).await;
+    let canary = &shop.fleet.members[0];
+    let stage = |soak| json!({"stages": [{"name": "canary", "placement": {"members": ["eu-1"]}, "soak": soak}]});
+    shop.start(stage("1h")).await;
+    shop.edit("v2").await;
+    shop.says("soaking").await;
+    canary.proxy().inject(Fault::Status(403), |it| it.is_write() && it.is_for("configmaps"));
+    canary.patch("ConfigMap", &shop.namespace, "app", json!({"data": {"v": "drift"}})).await;
+    shop.says("`confed rollout skip`").await;
+
+    canary.proxy().heal();
+    canary.proxy().inject(Fault::Status(403), |it| it.path == "/version");
+    shop.patch(json!({"rollout": stage("0s")})).await;
+    shop.completes_with("v2").await;
 }

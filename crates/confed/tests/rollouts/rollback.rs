@@ -63,10 +63,13 @@ async fn a_bad_revision_that_supersedes_another_is_judged_against_the_health_bef
     let marks = shop.marks();
     shop.edit("hang").await;
     shop.restarted_with(0, &["hang"]).await;
-    shop.edit("crash").await;
+    // Not a crash loop, which would count even against a workload that was unsettled before.
+    shop.edit("hang-2").await;
+    shop.restarted_with(0, &["hang", "hang-2"]).await;
+    shop.patch(json!({"rollout": {"progressDeadline": "2s"}})).await;
     let rollout = shop.phase("RolledBack", "canary").await;
     assert_eq!(rollout["history"][1]["outcome"], "Superseded");
-    assert_eq!(shop.workloads[0].restarts("web"), ["hang", "crash", "v1"]);
+    shop.restarted_with(0, &["hang", "hang-2", "v1"]).await;
     assert_eq!(shop.writes(1, &marks).await, [""; 0]);
 }
 
@@ -148,14 +151,26 @@ async fn a_secret_that_is_rotated_in_mid_rollout_stays_rotated_when_the_rollout_
 }
 
 #[tokio::test]
-async fn with_prune_a_rollback_removes_the_copy_that_the_bad_revision_added() {
+async fn a_rollback_prunes_nothing_that_the_sources_still_name() {
     let shop = Shop::new().await.with_consumers().await;
+    let (host, canary) = (&shop.fleet.host, &shop.fleet.members[0]);
+    shop.rotate("t1").await;
     shop.start(judged()).await;
-    shop.fleet.host.apply(confed_testbed::config_map(&shop.namespace, "added", json!({}))).await;
-    let spec = json!({"sources": [{"kind": "ConfigMap", "selector": {}}], "prune": true, "pruneAfter": "0s"});
+    host.apply(confed_testbed::config_map(&shop.namespace, "added", json!({}))).await;
+    // The Secret was immediate, so the last known good does not have it.
+    let staged = json!({"kind": "Secret", "selector": {}, "rollout": "Staged"});
+    let sources = json!([{"kind": "ConfigMap", "selector": {}}, staged]);
+    let spec = json!({"sources": sources, "prune": true, "pruneAfter": "0s"});
     let marks = shop.marks();
     tokio::join!(shop.edit("crash"), shop.patch(spec));
     shop.phase("RolledBack", "canary").await;
-    shop.fleet.members[0].wait_gone("ConfigMap", &shop.namespace, "added").await;
-    assert!(shop.writes(0, &marks).await.contains(&"delete configmaps added".into()));
+    shop.keep_holding(&["v1", "v1", "v1"]).await;
+    for member in 0..3 {
+        let writes = shop.writes(member, &marks).await;
+        assert!(!writes.iter().any(|write| write.starts_with("delete")), "{writes:?}");
+    }
+    canary.get("ConfigMap", &shop.namespace, "added").await;
+
+    tokio::join!(shop.edit("v2"), host.delete("ConfigMap", &shop.namespace, "added"));
+    canary.wait_gone("ConfigMap", &shop.namespace, "added").await;
 }

@@ -175,3 +175,20 @@ async fn a_federated_deployment_rolls_once_with_its_configuration_and_is_judged_
     .await;
     assert_eq!(shop.writes(1, &marks).await, [""; 0]);
 }
+
+#[tokio::test]
+async fn a_malformed_stage_selector_holds_the_revision_and_a_misspelt_member_is_reported() {
+    let shop = Shop::new().await;
+    shop.start(with_canary(json!({}))).await;
+    let stage =
+        |placement| json!({"rollout": {"stages": [{"name": "canary", "placement": placement}]}});
+    shop.patch(stage(json!({"selector": {"matchLabels": {"stage": "canary "}}}))).await;
+    shop.problem("InvalidSelector").await;
+    shop.edit("v2").await;
+    shop.keep_holding(&["v1", "v1", "v1"]).await;
+
+    shop.patch(stage(json!({"members": ["eu-1", "eu2"]}))).await;
+    let problem = shop.problem("UnknownMember").await;
+    assert_eq!([&problem["member"], &problem["object"]], ["eu2", "stage canary"]);
+    shop.completes_with("v2").await;
+}

@@ -10,6 +10,6 @@ mod values;
 pub use checkpoint::SettingsStatus;
 pub(crate) use controls::Controls;
 pub(crate) use live::LiveSettings;
-pub use parse::check_settings;
+pub use parse::{CheckedSettings, check_settings};
 pub(crate) use record::Process;
 pub(crate) use values::LogFormat;

@@ -45,12 +45,19 @@ impl Assigned {
     }
 }
 
-/// Checks a settings file as the operator would.
-///
-/// Returns the version that it would get and what it changes from the defaults, or else why it
-/// would be refused.
-pub fn check_settings(file: &[u8]) -> Result<(String, String), String> {
-    parse(file).map(|settings| (settings.version(), settings.canonical()))
+/// A settings file that the operator would accept.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CheckedSettings {
+    /// The version that it would get.
+    pub version: String,
+    /// What it changes from the defaults, as YAML.
+    pub changes: String,
+}
+
+/// Checks a settings file as the operator would. The error says why it would be refused.
+pub fn check_settings(file: &[u8]) -> Result<CheckedSettings, String> {
+    parse(file).map(|it| CheckedSettings { version: it.version(), changes: it.canonical() })
 }
 
 pub(super) fn parse(file: &[u8]) -> Result<Settings, String> {

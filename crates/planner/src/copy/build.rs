@@ -1,13 +1,23 @@
 //! Builds what all copies of a source have in common.
 
 use confed_api::{KeyMapping, Problem, Source};
-use confed_model::{Kind, marks};
+use confed_model::{Kind, UNREADABLE, marks};
 use serde_json::{Map, Value};
 
 use super::{Body, is_foreign_mark, object_field, strip_server_fields};
 
 /// Why an object of this kind and name is never copied, if so. It may be a source or a rendered copy.
 pub fn never_copied(kind: &Kind, name: &str, object: &Value) -> Option<&'static str> {
+    let is_copy = object["metadata"]["labels"][marks::FEDERATION].is_string();
+    belongs_to_its_cluster(kind, name, object).or(is_copy.then_some("it is itself a copy"))
+}
+
+/// Why `object` is neither copied nor written over, if so.
+pub(crate) fn belongs_to_its_cluster(
+    kind: &Kind,
+    name: &str,
+    object: &Value,
+) -> Option<&'static str> {
     let labels = &object["metadata"]["labels"];
     match (kind.as_str(), object["type"].as_str().unwrap_or_default()) {
         ("ConfigMap", _) if name == "kube-root-ca.crt" => {
@@ -21,14 +31,13 @@ pub fn never_copied(kind: &Kind, name: &str, object: &Value) -> Option<&'static 
             Some("it is a Helm release record")
         }
         _ if labels[marks::INTERNAL].is_string() => Some("it is confed's own"),
-        _ if labels[marks::FEDERATION].is_string() => Some("it is itself a copy"),
         _ => None,
     }
 }
 
 /// The body for copies of `object`. `rule` is the source that chose it; a dependency has none.
 pub(crate) fn build(kind: &Kind, object: &Value, rule: Option<&Source>) -> Result<Body, Problem> {
-    if object.get("confed.dev/unreadable").is_some() {
+    if object.get(UNREADABLE).is_some() {
         return Err(Problem::new("InvalidSource", "the source is nested too deeply to read"));
     }
     let mut content = object.clone();

@@ -12,8 +12,8 @@ mod substitute;
 
 pub use body::Body;
 pub(crate) use body::{LARGEST, api_version, object_field, path_of};
-pub(crate) use build::build;
 pub use build::never_copied;
+pub(crate) use build::{belongs_to_its_cluster, build};
 pub use dependencies::{Dependency, dependencies};
 pub(crate) use foreign_marks::is_foreign_mark;
 pub(crate) use observe::{is_copy_of, listed_keys};

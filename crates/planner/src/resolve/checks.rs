@@ -3,7 +3,7 @@
 use confed_api::{Problem, Selector, Source};
 use confed_model::marks;
 
-use crate::{Installation, Policy};
+use crate::{Installation, Policy, plan::INVALID_SELECTOR};
 
 /// The schema refuses most of this too, but what is stored need not have passed today's schema.
 pub(super) fn check_source(
@@ -62,5 +62,5 @@ pub(super) fn invalid_selectors(policy: &Policy) -> impl Iterator<Item = Problem
         .flat_map(|placement| &placement.selector)
         .chain(spec.target.iter().flat_map(|target| &target.namespace_selector));
     selectors
-        .filter_map(|selector| Some(Problem::new("InvalidSelector", selector.validate().err()?)))
+        .filter_map(|selector| Some(Problem::new(INVALID_SELECTOR, selector.validate().err()?)))
 }

@@ -11,6 +11,7 @@ use crate::Member;
 
 /// The facts of one moment.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Facts<'a> {
     /// `spec.rollout`.
     pub spec: &'a Rollout,
@@ -30,6 +31,7 @@ pub struct Facts<'a> {
 
 /// One placed member.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct MemberFacts {
     /// Its name.
     pub name: MemberName,
@@ -47,6 +49,7 @@ pub struct MemberFacts {
 
 /// How much can be known and done in a member. Only one that is clear can pass or fail.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Reach {
     /// Its watches have not answered yet.
     Loading,
@@ -60,6 +63,7 @@ pub enum Reach {
 
 /// What releasing a revision and the newest immediate sources would change in one member.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Change {
     /// Stands for all the data that the member would then hold.
     pub fingerprint: String,
@@ -75,6 +79,7 @@ pub struct Change {
 
 /// How a workload stands.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Health {
     /// What is known of it is older than confed's own write.
     pub lagging: bool,
@@ -158,7 +163,24 @@ pub fn stage_names(spec: &Rollout) -> Vec<&str> {
     names
 }
 
-impl Facts<'_> {
+impl MemberFacts {
+    /// A member that does not hold what was released to it, for no known reason.
+    pub fn new(name: MemberName, stage: usize, reach: Reach) -> Self {
+        Self { name, stage, reach, holds: false, stuck: Vec::new(), obstacle: None }
+    }
+}
+
+impl<'a> Facts<'a> {
+    /// With no revision to offer, no edit under way and no restarts.
+    pub fn new(
+        spec: &'a Rollout,
+        orders: Orders<'a>,
+        members: Vec<MemberFacts>,
+        now: Timestamp,
+    ) -> Self {
+        Self { spec, restarts: false, orders, newest: None, settling: false, members, now }
+    }
+
     pub(super) fn deadline(&self) -> Duration {
         self.spec.progress_deadline.get()
     }

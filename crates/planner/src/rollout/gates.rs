@@ -189,7 +189,13 @@ impl<'a> Turn<'a> {
             (_, Verdict::Healthy { .. }) if self.trial(member) != Trial::None => {
                 WaitOn::Work(format!("waiting for {name} to stay healthy"))
             }
-            _ => WaitOn::Work(format!("waiting for {name} to take its copies")),
+            _ => match (self.trial(member), &member.obstacle) {
+                // It held the revision, so this is no fault of that, and no deadline runs.
+                (Trial::Running { held: Some(_), .. }, Some(problem)) => {
+                    WaitOn::Member(problem.clone().in_member(name))
+                }
+                _ => WaitOn::Work(format!("waiting for {name} to take its copies")),
+            },
         };
         Wait { stage: member.stage, on }
     }

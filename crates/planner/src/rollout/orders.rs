@@ -21,6 +21,7 @@ pub const ORDER: &str = "confed.dev/order";
 
 /// Something to do once. It names the assigned revision, and is void for any other.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Order {
     /// `undo REVISION TO`: return every member to `to`.
     Undo {

@@ -54,6 +54,11 @@ fn text(revision: Option<&Revision>) -> String {
     revision.map(Revision::to_string).unwrap_or_default()
 }
 
+/// A variant's name as it is stored, which unlike its `Debug` form is fixed.
+fn api_name(variant: impl serde::Serialize) -> String {
+    serde_json::json!(variant).as_str().unwrap_or_default().into()
+}
+
 impl Turn<'_> {
     pub(super) fn report(&mut self, wait: Option<Wait>) {
         let names = stage_names(self.facts.spec);
@@ -72,11 +77,7 @@ impl Turn<'_> {
         status.observed_order.clone_from(&self.state.order);
         status.history = (self.state.history.iter())
             .map(|past| {
-                HistoryEntry::at(
-                    past.revision.to_string(),
-                    past.time,
-                    format!("{:?}", past.outcome),
-                )
+                HistoryEntry::at(past.revision.to_string(), past.time, api_name(past.outcome))
             })
             .collect();
         self.announce(&status);
@@ -101,10 +102,8 @@ impl Turn<'_> {
                 (RolloutPhase::Progressing, Some(WaitOn::Member(problem))) => {
                     return Some((Problem::new(&problem.reason, &status.message), false));
                 }
-                (RolloutPhase::Paused | RolloutPhase::RolledBack, _) => {
-                    (format!("{phase:?}"), true)
-                }
-                _ => (format!("{phase:?}"), false),
+                (RolloutPhase::Paused | RolloutPhase::RolledBack, _) => (api_name(phase), true),
+                _ => (api_name(phase), false),
             };
             Some((Problem::new(&reason, &status.message), stalled))
         });

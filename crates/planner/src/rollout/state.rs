@@ -110,6 +110,7 @@ pub(super) enum Trial {
 
 /// What was last released to a member whose consumers are restarted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Delivery {
     /// The revision, if it had one.
     pub revision: Option<Revision>,
@@ -176,12 +177,6 @@ impl State {
             && restart.is_some_and(|it| {
                 it.stamp == stamp && it.phase != Phase::Owed && !self.withholds(record, it)
             })
-    }
-
-    /// Whether `revision` was rolled back or undone, and so is due nowhere.
-    pub fn rejects(&self, revision: Option<&Revision>) -> bool {
-        revision == self.assigned()
-            && matches!(self.course, Course::Returning(_) | Course::Returned(_))
     }
 
     /// A revision that has failed is spread to no more pods, also once another is under way.

@@ -29,7 +29,7 @@ pub(super) struct MemberId {
 }
 
 pub(super) enum Reach {
-    /// The registry has not said yet.
+    /// The registry has not said yet, or cannot say just now.
     Unknown,
     Available,
     Unavailable(Problem),

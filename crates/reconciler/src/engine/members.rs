@@ -23,19 +23,25 @@ impl Engine {
             MemberEvent::Registered(resource) => self.register(resource),
             MemberEvent::Listed => self.members_listed = true,
             MemberEvent::Available(connection) => self.connect(connection),
+            MemberEvent::Undecided(member) => self.set_reach(&member, Reach::Unknown),
             MemberEvent::Unavailable { member, reason, message } => {
-                self.set_unavailable(&member, Problem::new(reason, message))
+                self.set_reach(&member, Reach::Unavailable(Problem::new(reason, message)));
             }
-            MemberEvent::Undecodable(member) => {
-                self.set_unavailable(
-                    &member,
-                    Problem::new("Undecodable", "the stored MemberCluster cannot be read"),
-                );
+            MemberEvent::Undecodable(stand_in) => {
+                let member = Member::new(&stand_in).name;
+                // Were it left out, its stage would pass without it.
+                if !self.members.contains_key(&member) {
+                    self.register(stand_in);
+                }
+                let problem =
+                    Problem::new("Undecodable", "the stored MemberCluster cannot be read");
+                self.set_reach(&member, Reach::Unavailable(problem));
             }
             MemberEvent::Removed(member) => {
                 self.forget(&member);
                 self.note_credentials();
             }
+            _ => {}
         }
     }
 
@@ -184,9 +190,9 @@ impl Engine {
         self.note_member_change(&name);
     }
 
-    fn set_unavailable(&mut self, name: &MemberName, problem: Problem) {
+    fn set_reach(&mut self, name: &MemberName, reach: Reach) {
         if let Some(member) = self.members.get_mut(name) {
-            member.reach = Reach::Unavailable(problem);
+            member.reach = reach;
             member.wake(&mut self.awake);
             self.note_member_change(name);
         }

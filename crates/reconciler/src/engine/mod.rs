@@ -116,21 +116,17 @@ impl Engine {
         let (inbox, inputs) = mpsc::unbounded_channel();
         let watch_metrics = WatchMetrics::register(metrics);
         let cache = SourceCache::new(host.clone(), watch_metrics.clone(), metrics);
-        let (registry, member_events) = ClusterRegistry::start(
-            confed_cluster_registry::Options {
-                host: host.clone(),
-                sources: cache.clone(),
-                namespace: installation.namespace.clone(),
-                federation: installation.federation.clone(),
-                tuning: tuning.clone(),
-                may_write: {
-                    let gate = gate.clone();
-                    Arc::new(move || gate.is_open())
-                },
-                watch_metrics,
-            },
-            metrics,
+        let registry_gate = gate.clone();
+        let registry_options = confed_cluster_registry::Options::new(
+            host.clone(),
+            cache.clone(),
+            installation.namespace.clone(),
+            installation.federation.clone(),
+            tuning.clone(),
+            Arc::new(move || registry_gate.is_open()),
+            watch_metrics,
         );
+        let (registry, member_events) = ClusterRegistry::start(registry_options, metrics);
         let (failures, changes) = (inbox.clone(), inbox.clone());
         let on_error =
             move |member: &MemberName, operation: &confed_model::Operation, error: &Error| {

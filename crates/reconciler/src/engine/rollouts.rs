@@ -124,8 +124,7 @@ impl Engine {
             return self.tell_driver(owner);
         }
         let (sources, id) = (Sources::of(plan, None), fastrand::u64(..));
-        let situation =
-            Situation { sources: Arc::clone(&sources), epoch: 0, sites: self.sites(owner) };
+        let situation = Situation::new(Arc::clone(&sources), 0, self.sites(owner));
         let (inbox, to) = (self.inbox.clone(), owner.clone());
         let publish = move |release| _ = inbox.send(Input::Released(to.clone(), id, release));
         let driver = self.rollouts.shared.drive(situation, publish);
@@ -159,7 +158,7 @@ impl Engine {
         let sites = self.sites(owner);
         let Some(running) = self.rollouts.running.get(owner) else { return };
         let epoch = running.release.as_ref().map_or(0, |release| release.epoch);
-        running.driver.tell(Situation { sources: Arc::clone(&running.sources), epoch, sites });
+        running.driver.tell(Situation::new(Arc::clone(&running.sources), epoch, sites));
     }
 
     fn sites(&mut self, owner: &Owner) -> Vec<Site> {
@@ -183,14 +182,7 @@ impl Engine {
             if matches!(access, Access::Connecting) {
                 self.rollouts.outdated.insert(owner.clone());
             }
-            let site = Site {
-                member,
-                life: state.id.life,
-                access,
-                holds: false,
-                stuck: Vec::new(),
-                obstacle: None,
-            };
+            let site = Site::new(member, state.id.life, access);
             sites.push(with_holdings(site, plan, tally(state, owner)));
         }
         sites.sort_unstable_by(|a, b| a.member.name.cmp(&b.member.name));

@@ -139,7 +139,8 @@ impl Seat {
         last: Option<&Delivery>,
         bell: &Arc<Bell>,
     ) -> Option<Change> {
-        let mut change = Change { fingerprint: parcel.fingerprint.clone(), ..Change::default() };
+        let mut change = Change::default();
+        change.fingerprint.clone_from(&parcel.fingerprint);
         if parcel.is(last) {
             self.holdings.remember(parcel);
             return Some(change);

@@ -34,8 +34,6 @@ pub(super) struct Fleet {
     pub(super) epoch: u64,
     /// Some member is due something else than in that release.
     pub(super) altered: bool,
-    /// The staged sources were rolled back.
-    rejected: bool,
 }
 
 /// One member.
@@ -87,14 +85,10 @@ impl Fleet {
                 && seat.revision.as_ref()
                     == state.due(&name).filter(|it| library.get(it).is_some());
             let stage = stage_of(spec.rollout.as_ref()?, &site.member);
-            Some(MemberFacts {
-                name,
-                stage,
-                reach: seat.reach.clone(),
-                holds,
-                stuck: site.stuck.clone(),
-                obstacle: site.obstacle.clone(),
-            })
+            let mut facts = MemberFacts::new(name, stage, seat.reach.clone());
+            (facts.holds, facts.stuck, facts.obstacle) =
+                (holds, site.stuck.clone(), site.obstacle.clone());
+            Some(facts)
         });
         facts.collect()
     }
@@ -137,10 +131,6 @@ impl Fleet {
         }
     }
 
-    pub(super) fn set_rejected(&mut self, rejected: bool) {
-        self.altered |= std::mem::replace(&mut self.rejected, rejected) != rejected;
-    }
-
     /// What the members are due. `keep` is the last known good.
     pub(super) fn assignment(&self, keep: Option<Arc<Content>>) -> Assignment {
         let mut assignment = Assignment::default();
@@ -148,7 +138,6 @@ impl Fleet {
             .due
             .extend(self.seats.iter().map(|(name, seat)| (name.clone(), seat.due.clone())));
         assignment.keep.extend(keep);
-        assignment.rejected = self.rejected;
         assignment
     }
 

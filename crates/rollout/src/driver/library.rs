@@ -38,7 +38,7 @@ pub(super) struct Library {
 #[derive(Default)]
 pub(super) struct Stock {
     /// The revision of the staged sources, if they are whole.
-    pub(super) newest: Option<Revision>,
+    newest: Option<Revision>,
     /// The same, once it is checkpointed and may be rolled out.
     pub(super) offered: Option<Revision>,
     faults: Vec<Problem>,

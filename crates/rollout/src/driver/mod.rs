@@ -144,15 +144,9 @@ impl Task {
         let scopes = if restarts { self.library.scopes(sources) } else { Vec::new() };
         let members =
             self.fleet.look(&self.context, situation, &scopes, &stored.state, &self.library, now);
-        let facts = Facts {
-            spec,
-            restarts,
-            orders,
-            newest: stock.offered.clone(),
-            settling: settling.is_some(),
-            members,
-            now,
-        };
+        let mut facts = Facts::new(spec, orders, members, now);
+        (facts.restarts, facts.settling) = (restarts, settling.is_some());
+        facts.newest.clone_from(&stock.offered);
         let mut state = State::clone(&stored.state);
         let mut view = View {
             context: &self.context,
@@ -167,7 +161,6 @@ impl Task {
         let stored = if changed { self.save(&stored, state).await? } else { stored };
         self.context.bell.set_attentive(stored.state.follows_workloads());
         self.fleet.release(sources, &stored.state, &self.library, &step.released);
-        self.fleet.set_rejected(stored.state.rejects(stock.newest.as_ref()));
         self.fleet.stamp(&self.context, &stored.state, std::mem::take(&mut step.restarts));
         for problem in &stock.repairs {
             self.announce(true, &problem.reason, &problem.message);

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use confed_client::Error;
+use confed_client::{Cause, Error};
 use confed_model::ObjectKey;
 use confed_planner::rollout::{Reach, Workload};
 use futures::{StreamExt, TryStreamExt};
@@ -79,8 +79,11 @@ impl Seat {
 }
 
 async fn check(link: &dyn Link, workloads: Vec<(Arc<Index>, ObjectKey)>) -> Answer {
-    if !matches!(timeout(PROMPT, link.cluster().get_path("/version")).await, Ok(Ok(_))) {
-        return Answer::Away;
+    match timeout(PROMPT, link.cluster().get_path("/version")).await {
+        Ok(Ok(_)) => {}
+        // A hardened cluster, or a proxy in front of it, may keep that path to itself.
+        Ok(Err(error)) if matches!(error.cause(), Cause::Forbidden | Cause::NotFound) => {}
+        _ => return Answer::Away,
     }
     let reads = futures::stream::iter(workloads).map(|workload| is_followed(link, workload));
     match reads.buffer_unordered(READS_IN_FLIGHT).try_all(std::future::ready).await {

@@ -87,7 +87,9 @@ impl World for View<'_> {
             manifest.and_then(|manifest| manifest.entries.get(key)).map(|entry| entry.body);
         let index = seat.index(key.namespace())?.lock();
         let Some(workload) = index.workload(key) else {
-            return written.map(|_| Health { lagging: true, ..Health::default() });
+            let mut unseen = Health::default();
+            unseen.lagging = true;
+            return written.and(Some(unseen));
         };
         if workload.exempt {
             return None;

@@ -2,7 +2,7 @@
 
 use confed_api::{MemberCluster, Problem, conditions};
 use confed_client::Cause;
-use confed_cluster_registry::{Verdict, credentials_expiry, reasons};
+use confed_cluster_registry::{Expiry, Verdict, credentials_expiry, reasons};
 use confed_enroll::{Access, missing_rights};
 use jiff::{SignedDuration, Timestamp};
 use tokio::time::timeout;
@@ -62,7 +62,7 @@ impl Surveyor {
     /// `None` if the credentials cannot be read, which the check of the connection tells.
     async fn check_expiry(&self, member: &Registration, resource: &MemberCluster) -> Option<Check> {
         let expiry = credentials_expiry(&self.host, &self.installation.namespace, resource).await;
-        let Some((at, renewed)) = expiry.ok()? else {
+        let Some(Expiry { at, renewed, .. }) = expiry.ok()? else {
             return Some(Check::passed("credentials", "they name no expiry"));
         };
         let left = at.duration_since(Timestamp::now());
@@ -93,7 +93,7 @@ impl Surveyor {
             let mut rights = access.rights(&self.host, cluster).await?;
             let expiry =
                 credentials_expiry(&self.host, &self.installation.namespace, resource).await;
-            if matches!(expiry, Ok(Some((_, true)))) {
+            if matches!(expiry, Ok(Some(Expiry { renewed: true, .. }))) {
                 rights.extend(access.account_rights());
             }
             missing_rights(cluster, &rights).await
