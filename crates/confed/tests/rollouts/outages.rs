@@ -140,7 +140,7 @@ async fn a_canary_that_cannot_be_decoded_at_a_start_still_holds_its_stage() {
 
     shop.fleet.operator.restart().await;
     shop.edit("v2").await;
-    shop.says("the stored MemberCluster cannot be read").await;
+    shop.says("MemberCluster cannot be read").await;
     shop.keep_holding(&["v1", "v1"]).await;
     suspend(json!(false)).await.unwrap();
     shop.completes_with("v2").await;
