@@ -14,6 +14,7 @@ use crate::setup::QUIET;
 /// The federation and the namespace of the captured installations.
 const STORED: &str = "stored";
 
+/// The copies outside any rollout.
 const COPIES: [(&str, &str); 3] =
     [("ConfigMap", "app"), ("Secret", "login"), ("Deployment", "web")];
 
@@ -94,7 +95,7 @@ async fn a_stored_installation_is_in_sync_without_a_write_and_its_copies_still_f
         let operator = operator.allow_kind("Deployment.apps").start().await;
         operator.wait_leading().await;
         let synced = || operator.metric("confed_copies", &[("state", "synced")]);
-        eventually_eq("the copies in sync", COPIES.len() as f64, synced).await;
+        eventually_eq("the copies in sync", COPIES.len() as f64 + 1.0, synced).await;
         assert_eq!(operator.metric("confed_member_claimed", &[]).await, 1.0);
         sleep(QUIET).await;
         member.writes_since(marks.1).await.assert_none();
@@ -116,10 +117,17 @@ async fn a_stored_installation_is_in_sync_without_a_write_and_its_copies_still_f
         }
         let login = member.get("Secret", STORED, "login").await;
         assert_eq!(secret_value(&login, "password").unwrap(), "not-a-real-password");
+
+        // Only its stored checkpoint has what `flags` was before its last rollout.
+        let staged = host.get("Propagation", STORED, "staged").await;
+        let earlier = &staged["status"]["rollout"]["history"][1]["revision"];
+        let pin = json!({"spec": {"rollout": {"pinnedRevision": earlier}}});
+        host.patch("Propagation", STORED, "staged", pin).await;
+        member.wait_data(STORED, "flags", json!({"v": "first"})).await;
     }
 }
 
-/// Puts a captured installation on new servers, filling in the three things that are theirs.
+/// Puts a captured installation on new servers, filling in what is theirs.
 async fn install(release: &Path, host: &Api, member: &Api) {
     let id = async |cluster: &Api| {
         cluster.get("Namespace", "", "kube-system").await["metadata"]["uid"].take()
@@ -133,8 +141,13 @@ async fn install(release: &Path, host: &Api, member: &Api) {
         let text = facts
             .iter()
             .fold(text, |text, (name, fact)| text.replace(name, fact.as_str().unwrap()));
+        let mut uid = String::new();
         for object in text.objects() {
-            restore(cluster, &object).await;
+            let object = object.to_string().replace("PROPAGATION_UID", &uid);
+            let stored = restore(cluster, &serde_json::from_str(&object).unwrap()).await;
+            if stored["kind"] == "Propagation" {
+                uid = stored["metadata"]["uid"].as_str().unwrap().into();
+            }
         }
     }
     host.apply(secret(NAMESPACE, "eu-1", json!({"kubeconfig": member.kubeconfig().text()}))).await;
