@@ -6,8 +6,12 @@ use confed_client::Error;
 use confed_model::{MemberName, ObjectKey, Outcome, Owner};
 use tokio::time::Instant;
 
+use crate::pace::Pace;
+
 /// How long an event gathers more of its kind while writes go on, and the least time between two alike.
 const GATHER: Duration = Duration::from_secs(4);
+/// The same in a rush, unless it is a warning.
+const GATHER_IN_A_RUSH: Duration = Duration::from_secs(30);
 /// A failure that goes on is told of this often.
 const REPEAT_WARNING: Duration = Duration::from_secs(60);
 
@@ -62,11 +66,16 @@ impl Events {
         series.first = Some((message, now));
     }
 
-    /// At most `most` events that are due. Unless the fleet is `busy`, they do not wait to gather more.
-    pub(crate) fn take_due(&mut self, most: usize, busy: bool, now: Instant) -> Vec<Notice> {
+    /// At most `most` events that are due. While copies are being written, they wait to gather more.
+    pub(crate) fn take_due(&mut self, most: usize, pace: Pace, now: Instant) -> Vec<Notice> {
         let mut due = Vec::new();
         self.series.retain(|(owner, outcome, warning), series| {
-            let ripe = |(_, since): &mut (String, Instant)| !busy || now >= *since + GATHER;
+            let gather = match pace {
+                Pace::Idle => Duration::ZERO,
+                Pace::Rush if !warning => GATHER_IN_A_RUSH,
+                Pace::Busy | Pace::Rush => GATHER,
+            };
+            let ripe = |(_, since): &mut (String, Instant)| now >= *since + gather;
             if now < series.quiet_until {
                 return true;
             }
@@ -106,13 +115,14 @@ mod tests {
             let key = ObjectKey::new(Kind::config_map(), "shop", &name.to_string());
             events.note(&owner, Outcome::Created, &"eu-1".into(), &key, None, now);
         }
-        assert_eq!(events.take_due(9, true, now), []);
+        assert_eq!(events.take_due(9, Pace::Busy, now), []);
+        assert_eq!(events.take_due(9, Pace::Rush, now + GATHER), []);
         let message = "Created ConfigMap shop/0 in member eu-1 (and 4999 more)".into();
         assert_eq!(
-            events.take_due(9, true, now + GATHER),
+            events.take_due(9, Pace::Busy, now + GATHER),
             [Notice { owner, warning: false, reason: "CreateInCluster".into(), message }]
         );
-        assert_eq!(events.take_due(9, false, now + 3 * GATHER), []);
+        assert_eq!(events.take_due(9, Pace::Idle, now + 3 * GATHER), []);
         assert!(events.series.is_empty());
     }
 }

@@ -10,6 +10,7 @@ mod execute;
 mod ledger;
 pub mod live;
 mod metrics;
+mod pace;
 mod queue;
 mod reconciler;
 mod setbacks;

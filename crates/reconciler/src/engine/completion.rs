@@ -113,7 +113,7 @@ impl Engine {
             self.events.note(owner, outcome, name, key, None, now);
             member.setbacks.forget_failure(key);
             member.setbacks.end_streak();
-            self.recent_writes += 1;
+            self.pace.note_write();
         }
         if let Some(again) = flight.again {
             job.merge(again);

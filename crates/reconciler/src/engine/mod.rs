@@ -45,7 +45,14 @@ use self::{
     status::Statuses,
     watches::{Seen, Watched},
 };
-use crate::{Options, events::Events, execute::Done, metrics::Metrics, sources::Sources};
+use crate::{
+    Options,
+    events::Events,
+    execute::Done,
+    metrics::Metrics,
+    pace::{Pace, PaceMeter},
+    sources::Sources,
+};
 
 /// How often timers are looked at. Changes do not wait for it.
 const TICK: Duration = Duration::from_millis(100);
@@ -100,8 +107,7 @@ pub(crate) struct Engine {
     events: Events,
     /// Every Propagation is in the snapshot, so decisions may be made.
     deciding: bool,
-    /// The writes to members that have ended since the last tick.
-    recent_writes: usize,
+    pace: PaceMeter,
 }
 
 impl Engine {
@@ -167,7 +173,7 @@ impl Engine {
             statuses: Statuses::default(),
             events: Events::default(),
             deciding: false,
-            recent_writes: 0,
+            pace: PaceMeter::default(),
         };
         engine.run(inputs, member_events, tuning, ready, stop)
     }
@@ -226,13 +232,13 @@ impl Engine {
 
     fn on_tick(&mut self, now: Instant) {
         while self.errands.try_join_next().is_some() {}
-        let writes = std::mem::take(&mut self.recent_writes);
+        let pace = self.pace.tick();
         if self.deciding {
             self.tend_members(now);
             self.tend_rollouts();
             self.review_pruning(now);
-            self.write_statuses(writes, now);
-            self.publish_events(writes > 0, now);
+            self.write_statuses(pace, now);
+            self.publish_events(pace, now);
         }
     }
 
@@ -249,8 +255,8 @@ impl Engine {
         _ = timeout(DRAIN, finish).await;
         if decided {
             self.tend_members(Instant::now());
-            self.write_statuses(0, Instant::now());
-            self.publish_events(false, Instant::now());
+            self.write_statuses(Pace::Idle, Instant::now());
+            self.publish_events(Pace::Idle, Instant::now());
         }
         _ = timeout(DRAIN, async {
             tokio::join!(self.errands.join_all(), self.registry.shutdown())

@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{Engine, Input, member::MemberState};
+use crate::pace::Pace;
 
 /// While copies are on their way, a status waits this long for them, so that one write tells it all.
 const PATIENCE: Duration = Duration::from_millis(3800);
@@ -26,8 +27,7 @@ const SPACING: Duration = Duration::from_millis(500);
 /// For this long after a start, a stored status stands while the members come into view.
 const START: Duration = Duration::from_secs(30);
 const WRITES_IN_FLIGHT: usize = 32;
-/// With this many writes to members in a tick, statuses give way: one costs a server as much as several copies.
-const RUSH: usize = 20;
+/// In a rush statuses give way: one costs a server as much as several copies.
 const WRITES_IN_A_RUSH: usize = 2;
 const EVENTS_PER_TICK: usize = 3;
 
@@ -60,10 +60,10 @@ impl Statuses {
 }
 
 impl Engine {
-    /// Writes the statuses that are due and have changed. While there are `writes` to members, copies go first.
-    pub(super) fn write_statuses(&mut self, writes: usize, now: Instant) {
-        let busy = writes > 0;
-        let room = if writes >= RUSH { WRITES_IN_A_RUSH } else { WRITES_IN_FLIGHT };
+    /// Writes the statuses that are due and have changed. While there are writes to members, copies go first.
+    pub(super) fn write_statuses(&mut self, pace: Pace, now: Instant) {
+        let busy = pace != Pace::Idle;
+        let room = if pace == Pace::Rush { WRITES_IN_A_RUSH } else { WRITES_IN_FLIGHT };
         let Statuses { changed, writing, resting, .. } = &mut self.statuses;
         resting.retain(|_, until| *until > now);
         let free = changed
@@ -208,12 +208,12 @@ impl Engine {
         self.statuses.note_change(owner.clone(), now);
     }
 
-    pub(super) fn publish_events(&mut self, busy: bool, now: Instant) {
+    pub(super) fn publish_events(&mut self, pace: Pace, now: Instant) {
         // Events are the first thing to give way when the host is slow.
         if !self.gate.is_open() || self.errands.len() > 2 * WRITES_IN_FLIGHT {
             return;
         }
-        for notice in self.events.take_due(EVENTS_PER_TICK, busy, now) {
+        for notice in self.events.take_due(EVENTS_PER_TICK, pace, now) {
             let Some(plan) = self.snapshot.plan(&notice.owner) else { continue };
             if !notice.warning {
                 tracing::info!(propagation = %notice.owner, "{}", notice.message);
