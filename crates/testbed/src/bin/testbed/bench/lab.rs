@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::Sizes;
 use super::sources::{CONFIG_MAPS, NAMESPACE, Sources, create_all};
-use super::usage::Usage;
+use super::usage::cpu_seconds;
 
 pub(super) struct Lab {
     pub(super) confed: PathBuf,
@@ -71,7 +71,7 @@ pub(super) async fn account(member: &ApiServer) -> Kubeconfig {
 /// Waits, for ten seconds at most, until the processes have finished the work of the set-up.
 pub(super) async fn settle(processes: &[u32]) -> Result<()> {
     const WINDOW: Duration = Duration::from_millis(250);
-    let used = || processes.iter().map(|&pid| Ok(Usage::of(pid)?.cpu_seconds)).sum::<Result<f64>>();
+    let used = || cpu_seconds(processes.iter().copied());
     let idle_cores = 0.1 + 0.01 * processes.len() as f64;
     for _ in 0..40 {
         let before = used()?;

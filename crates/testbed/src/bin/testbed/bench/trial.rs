@@ -14,7 +14,7 @@ use super::floor::Floor;
 use super::lab::{Lab, settle};
 use super::sources::{CONFIG_MAPS, NAMESPACE, Sources, create_all, write};
 use super::stage::{Members, Stage};
-use super::usage::Usage;
+use super::usage::{Usage, cpu_seconds};
 
 const PROPAGATIONS: &str = "/apis/confed.dev/v1alpha1/namespaces/bench/propagations";
 const LONG: Duration = Duration::from_secs(900);
@@ -39,6 +39,22 @@ pub(super) struct Trial {
 enum Driver {
     Confed(Operator),
     Floor(Floor),
+}
+
+/// The time to the last copy, and the CPU time that each party used meanwhile, all in seconds.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Bulk {
+    pub(super) seconds: f64,
+    pub(super) members: f64,
+    pub(super) host: f64,
+    /// The operator if there is one, and the benchmark, which holds the floor and the observers.
+    pub(super) clients: f64,
+}
+
+impl Bulk {
+    pub(super) fn cpu(&self) -> f64 {
+        self.members + self.host + self.clients
+    }
 }
 
 /// One edit's time to the last member, in milliseconds.
@@ -88,23 +104,46 @@ impl Trial {
         Self::on(Stage::set(lab, Members::Real, members, objects).await?, lab, side, members).await
     }
 
-    /// Seconds from creating one Propagation of every ConfigMap to the last copy.
-    pub(super) async fn bulk(&mut self) -> Result<f64> {
+    /// Sets `spec.limits` on every MemberCluster.
+    pub(super) async fn limit_members(&self, limits: Value) -> Result<()> {
+        let host = &self.stage.host;
+        for member in host.list("MemberCluster", "").await {
+            let name = member["metadata"]["name"].as_str().unwrap_or_default();
+            host.patch("MemberCluster", "", name, json!({"spec": {"limits": limits}})).await;
+            host.wait_ready("MemberCluster", "", name).await;
+        }
+        self.settle().await
+    }
+
+    /// From creating one Propagation of every ConfigMap to the last copy.
+    pub(super) async fn bulk(&mut self) -> Result<Bulk> {
         self.bulk_with(vec![json!([selected("ConfigMap")])]).await
     }
 
     /// Like [`bulk`](Self::bulk), with a Propagation for each of these lists of sources.
-    pub(super) async fn bulk_with(&mut self, sources: Vec<Value>) -> Result<f64> {
+    pub(super) async fn bulk_with(&mut self, sources: Vec<Value>) -> Result<Bulk> {
         let propagations = propagations(sources);
         let copies = self.stage.arrivals.expect(0..self.measured, 0..self.stage.sources.len(), 1);
-        let start = Instant::now();
+        let (before, start) = (self.cpu_by_party()?, Instant::now());
         match &mut self.driver {
             Driver::Confed(_) => {
                 create_all(&self.stage.host, PROPAGATIONS, propagations, 16).await?
             }
             Driver::Floor(floor) => floor.fill(0..self.measured, self.in_flight),
         }
-        Ok((self.wait(copies).await? - start).as_secs_f64())
+        let seconds = (self.wait(copies).await? - start).as_secs_f64();
+        let after = self.cpu_by_party()?;
+        let [members, host, clients] = std::array::from_fn(|party| after[party] - before[party]);
+        Ok(Bulk { seconds, members, host, clients })
+    }
+
+    fn cpu_by_party(&self) -> Result<[f64; 3]> {
+        let operator = self.operator().ok().map(|operator| operator.process().id());
+        Ok([
+            cpu_seconds(self.stage.servers.iter().flat_map(ApiServer::process_ids))?,
+            cpu_seconds(self.stage.host.process_ids())?,
+            cpu_seconds(operator.into_iter().chain([std::process::id()]))?,
+        ])
     }
 
     /// Seconds that the host takes to store those Propagations when nothing acts on them.

@@ -33,6 +33,11 @@ impl Usage {
     }
 }
 
+/// The CPU time that these processes have used, together.
+pub(super) fn cpu_seconds(processes: impl IntoIterator<Item = u32>) -> Result<f64> {
+    processes.into_iter().map(|pid| Ok(Usage::of(pid)?.cpu_seconds)).sum()
+}
+
 /// The number on a line such as `VmRSS: 1024 kB`.
 pub(super) fn kib(text: &str, name: &str) -> Option<f64> {
     text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())

@@ -57,8 +57,8 @@ impl Case {
             Self::Frozen => edit::beside_a_frozen_member(lab, run).await,
             Self::Restart => restart::in_sync(lab).await,
             Self::Unrelated => memory::unrelated_secrets(lab).await,
-            Self::Objects => scale::grow(lab, lab.sizes.members, lab.sizes.objects * 10).await,
-            Self::Members => scale::grow(lab, lab.sizes.many_members, lab.sizes.objects).await,
+            Self::Objects => scale::grow(lab, run, lab.sizes.members, lab.sizes.objects * 10).await,
+            Self::Members => scale::grow(lab, run, lab.sizes.many_members, lab.sizes.objects).await,
             Self::Simulated => scale::simulated(lab).await,
             Self::Distant => bulk::distant(lab, run).await,
         }

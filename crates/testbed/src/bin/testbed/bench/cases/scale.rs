@@ -2,21 +2,29 @@
 
 use anyhow::Result;
 
+use super::both;
 use crate::bench::Sizes;
 use crate::bench::lab::Lab;
 use crate::bench::report::{Figure, quantile};
 use crate::bench::stage::{Members, Stage};
 use crate::bench::trial::{Side, Trial};
 
-/// The bulk case at a larger size, against the base case.
-pub(super) async fn grow(lab: &mut Lab, members: usize, objects: usize) -> Result<Vec<Figure>> {
+/// The bulk case at a larger size, against the base case, and against the floor at that size.
+pub(super) async fn grow(
+    lab: &mut Lab,
+    run: usize,
+    members: usize,
+    objects: usize,
+) -> Result<Vec<Figure>> {
     let base = lab.sizes;
-    let (base_seconds, base_peak) = bulk(lab, base.members, base.objects).await?;
-    let (seconds, peak) = bulk(lab, members, objects).await?;
+    let (base_seconds, base_peak) = bulk(lab, Side::Confed, base.members, base.objects).await?;
+    let ((seconds, peak), (floor, _)) =
+        both(run, async |side| bulk(lab, side, members, objects).await).await?;
     lab.discard();
     let growth = (members * objects) as f64 / (base.members * base.objects) as f64;
     let title = format!("{objects} objects to {members} members");
     Ok(vec![
+        Figure::new(&title, seconds, "s").against("floor", floor),
         Figure::new(format!("{title}: time"), seconds, "s")
             .against("base case", base_seconds)
             .at_most(growth),
@@ -26,9 +34,13 @@ pub(super) async fn grow(lab: &mut Lab, members: usize, objects: usize) -> Resul
     ])
 }
 
-async fn bulk(lab: &mut Lab, members: usize, objects: usize) -> Result<(f64, f64)> {
-    let mut trial = Trial::start(lab, Side::Confed, members, objects).await?;
-    let seconds = trial.bulk().await?;
+/// The seconds that it takes, and the peak memory of the operator if there is one.
+async fn bulk(lab: &mut Lab, side: Side, members: usize, objects: usize) -> Result<(f64, f64)> {
+    let mut trial = Trial::start(lab, side, members, objects).await?;
+    let seconds = trial.bulk().await?.seconds;
+    if side == Side::Floor {
+        return Ok((seconds, 0.0));
+    }
     trial.finish().await?;
     Ok((seconds, trial.usage()?.peak_mib))
 }
@@ -60,7 +72,7 @@ async fn simulate(lab: &mut Lab, objects: usize) -> Result<Simulation> {
     let Sizes { simulated_members: members, edits, .. } = lab.sizes;
     let stage = Stage::set(lab, Members::Simulated, members, objects).await?;
     let mut trial = Trial::on(stage, lab, Side::Confed, members).await?;
-    let seconds = trial.bulk().await?;
+    let seconds = trial.bulk().await?.seconds;
     trial.finish().await?;
     let before = trial.usage()?;
     let edits = trial.edits(edits.min(50)).await?;
