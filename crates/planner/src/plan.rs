@@ -102,6 +102,11 @@ impl Plan {
             && self.problems.iter().all(|problem| problem.reason != INVALID_SELECTOR)
     }
 
+    /// Whether sources of `kind` may still be on their way from the host.
+    pub fn is_loading(&self, kind: &Kind) -> bool {
+        self.loading && self.gaps.iter().any(|gap| gap.kind == *kind)
+    }
+
     /// The immediate and the staged content that `member` is due.
     pub fn due(&self, member: &MemberName) -> [Option<&Arc<Content>>; 2] {
         if !self.placed(member).is_placed() {

@@ -210,6 +210,19 @@ async fn a_namespace_and_a_crd_go_before_what_needs_them_and_are_never_pruned() 
 }
 
 #[tokio::test]
+async fn a_copy_waits_for_a_federated_namespace_that_the_host_is_slow_to_show() {
+    let options = options().members(1).proxied().allow_kind("Namespace");
+    let (fleet, ns) = in_namespace(options.private().await, "late").await;
+    fleet.host.apply(config_map(&ns, "app", v(1))).await;
+    fleet.host_proxy().inject(Fault::Delay(QUIET), |it| it.is_list() && it.is_for("namespaces"));
+    let mark = fleet.members[0].mark();
+    let sources = json!([{"kind": "ConfigMap", "namespace": ns, "name": "app"}, {"kind": "Namespace", "name": ns}]);
+    fleet.propagate("", &ns, spec(sources, json!({"createNamespace": false}))).await;
+    let writes = fleet.members[0].writes_since(mark).await;
+    writes.in_namespace(&ns).matching(|write| write.code >= 400).assert_none();
+}
+
+#[tokio::test]
 async fn a_member_that_lacks_a_kind_or_the_right_to_it_says_so_and_holds_up_nothing() {
     let options = options().members(3).proxied().allow_kind("Gadget.example.com");
     let (fleet, ns) = in_namespace(options.private().await, "lacking").await;

@@ -24,6 +24,8 @@ const TURN: Duration = Duration::from_millis(2);
 const KEYS_PER_MEMBER: usize = 32;
 /// The tasks that a member may have whatever the others have.
 const OWN_TASKS: usize = 2;
+/// How soon a write that waits for sources to be read is decided again.
+const WHILE_LOADING: Duration = Duration::from_millis(250);
 
 /// Why a step is not taken now.
 enum Delay {
@@ -177,6 +179,12 @@ fn delay(
         return Some(Delay::Until(until, None));
     }
     let Step::Write(write) = step else { return None };
+    // Its namespace may be among them, and has to go first.
+    if snapshot.plan(&write.owner).is_some_and(|plan| plan.is_loading(&Kind::namespace()))
+        && write.operation.action.outcome() == Outcome::Created
+    {
+        return Some(Delay::Until(now + WHILE_LOADING, None));
+    }
     if let Some(need) = unmet_need(snapshot, member, key, write) {
         return Some(Delay::For(need));
     }
