@@ -1,4 +1,6 @@
 # Only the CA of a TLS Secret, never its private key, in the namespaces that ask for it by label.
+# In a member: kubectl label namespace shop example.com/trust=internal
+# The Secret holds placeholders, so kubectl warns that it finds no PEM data.
 apiVersion: v1
 kind: Secret
 metadata:

@@ -46,7 +46,7 @@ fn unknown_members<'a>(
 ) -> impl Iterator<Item = Problem> + 'a {
     placement.named().filter(|name| snapshot.member(name).is_none()).map(|name| {
         let message = format!(
-            "there is no MemberCluster {name}; check the name, or run `confed join {name}`"
+            "there is no MemberCluster {name}; check the name, or add it with `confed join`"
         );
         Problem::new("UnknownMember", message).in_member(name)
     })

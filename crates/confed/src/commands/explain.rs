@@ -110,6 +110,7 @@ fn show(explanation: &Explanation) {
         for blocker in &taker.blockers {
             print::spans(&[(Tone::Bad, "  Blocked: "), (Tone::Plain, &one_line(blocker))]);
         }
+        taker.notes.iter().for_each(|note| print::line(format!("  Note: {}", one_line(note))));
         taker.members.iter().for_each(show_member);
     }
     if explanation.propagations.is_empty() {

@@ -51,6 +51,8 @@ async fn a_tenant_steers_a_rollout_by_annotations_and_watches_it_live() {
     assert!(lines[1].starts_with(&second) && lines[1].contains("Undone"), "{history}");
     assert!(lines[2].starts_with(&first) && lines[2].contains("last known good"), "{history}");
     assert!(run("undo").await.failure().contains("already undone"));
+    run("retry").await.success();
+    shop.phase("AwaitingApproval", "late").await;
     assert_eq!(shop.object().await["spec"], spec);
 }
 

@@ -86,13 +86,19 @@ async fn a_gate_without_the_rights_says_so_and_does_not_pass() {
 }
 
 #[tokio::test]
-async fn the_rights_that_join_grants_are_enough() {
+async fn doctor_misses_the_rights_to_restart_and_those_that_join_grants_are_enough() {
     let fleet = options().members(1).unregistered().private().await;
     let file = fleet.members[0].kubeconfig().file();
     let join =
         ["join", "eu-1", "--member-kubeconfig", file.to_str().unwrap(), "--restart-workloads"];
-    fleet.confed(&join).await.success();
+    fleet.confed(&join[..4]).await.success();
     let shop = Shop::within(fleet).await.with_consumers().await;
+    shop.apply(json!({"restartWorkloads": true})).await;
+    shop.problem("MissingRights").await;
+    let doctor = shop.fleet.confed(&["doctor"]).await;
+    assert!(doctor.code == 1 && doctor.stdout.contains("with --restart-workloads"), "{doctor:?}");
+
+    shop.fleet.confed(&join).await.success();
     shop.start(json!({"restartWorkloads": true})).await;
     shop.edit("crash").await;
     shop.phase("RolledBack", "rest").await;

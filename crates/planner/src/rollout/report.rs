@@ -148,6 +148,14 @@ impl Turn<'_> {
                     "{revision} needs an approval to enter stage {stage}; `confed rollout promote` gives it"
                 ),
             ),
+            Some(WaitOn::Proof(unproven)) if names[*unproven] != stage => (
+                AwaitingApproval,
+                format!(
+                    "no consumer in stage {} proves {revision} healthy; `confed rollout promote` lets it \
+                     go on, and also approves it for stage {stage}",
+                    names[*unproven]
+                ),
+            ),
             Some(WaitOn::Proof(unproven)) => (
                 AwaitingApproval,
                 format!(

@@ -208,7 +208,7 @@ impl Seat {
                 Err((kind, error)) if error.cause() == Cause::Forbidden => {
                     let message = format!(
                         "confed may not watch {kind} there, so it cannot judge a revision; run \
-                         `confed join {} --restart-workloads`",
+                         `confed join {} --restart-workloads --member-context CONTEXT`",
                         self.member.name
                     );
                     return Reach::Blind(Problem::new("MissingRights", message));

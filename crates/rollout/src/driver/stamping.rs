@@ -157,7 +157,10 @@ fn restart(
 fn refusal(order: &RestartOrder, error: &Error) -> Problem {
     let remedy = match error.cause() {
         Cause::Forbidden => {
-            format!("; `confed join {} --restart-workloads` grants the rights", order.member)
+            format!(
+                "; `confed join {} --restart-workloads --member-context CONTEXT` grants the rights",
+                order.member
+            )
         }
         _ => String::new(),
     };

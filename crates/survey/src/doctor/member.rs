@@ -1,5 +1,7 @@
 //! Checks of one member: reachability, claim, rights and credentials.
 
+use std::collections::HashSet;
+
 use confed_api::{MemberCluster, Problem, conditions};
 use confed_client::Cause;
 use confed_cluster_registry::{Expiry, Verdict, credentials_expiry, reasons};
@@ -9,7 +11,7 @@ use tokio::time::timeout;
 
 use super::{Check, Grade};
 use crate::{
-    Surveyor,
+    PropagationRow, Records, Surveyor,
     link::{Link, Registration},
 };
 
@@ -18,10 +20,22 @@ const NOTICE: SignedDuration = SignedDuration::from_hours(14 * 24);
 const MOST_RIGHTS_NAMED: usize = 6;
 
 impl Surveyor {
+    /// Where a rollout waits for the rights to restart workloads. If that cannot be read, another check says so.
+    pub(super) async fn members_that_refuse_restarts(&self) -> HashSet<String> {
+        let records = Records::read(&self.host, None, &self.installation.namespace).await;
+        let rows = records.iter().flat_map(|it| &it.propagations).map(PropagationRow::of);
+        rows.flat_map(|row| row.status.problems)
+            .filter(|problem| matches!(&*problem.reason, "MissingRights" | "RestartRefused"))
+            .map(|problem| problem.member)
+            .collect()
+    }
+
+    /// With `restarts`, it needs the rights for those however it was joined.
     pub(super) async fn check_member(
         &self,
         member: &Registration,
         link: &Result<Link, Problem>,
+        restarts: bool,
     ) -> Vec<Check> {
         let name = member.name.as_str();
         let mut checks = vec![match link {
@@ -35,7 +49,10 @@ impl Surveyor {
         let Ok(resource) = &member.resource else { return checks };
         checks.extend(self.check_expiry(member, resource).await);
         let Ok(link) = link else { return checks };
-        checks.extend([check_claim(name, link), self.check_rights(name, resource, link).await]);
+        checks.extend([
+            check_claim(name, link),
+            self.check_rights(name, resource, link, restarts).await,
+        ]);
         // The operator may be on another network than this command.
         let refused = member.row.ready().filter(|ready| !ready.is_true());
         if let Some(ready) = refused.filter(|_| checks.iter().all(|it| it.grade < Grade::Failed)) {
@@ -85,9 +102,16 @@ impl Surveyor {
         })
     }
 
-    async fn check_rights(&self, name: &str, resource: &MemberCluster, link: &Link) -> Check {
+    async fn check_rights(
+        &self,
+        name: &str,
+        resource: &MemberCluster,
+        link: &Link,
+        restarts: bool,
+    ) -> Check {
         let kinds: Vec<_> = self.installation.allowed_kinds.iter().cloned().collect();
-        let access = Access::of_member(&self.installation.federation, &kinds, resource);
+        let mut access = Access::of_member(&self.installation.federation, &kinds, resource);
+        access.restart_workloads |= restarts;
         let cluster = &link.reader.cluster;
         let review = async {
             let mut rights = access.rights(&self.host, cluster).await?;
@@ -118,7 +142,8 @@ impl Surveyor {
             (missing.len() > named.len())
                 .then(|| format!("and {} more", missing.len() - named.len())),
         );
-        let remedy = format!("grant them, or {}", join_again(name));
+        let option = if restarts { ", with --restart-workloads" } else { "" };
+        let remedy = format!("grant them, or {}{option}", join_again(name));
         Check::failed("rights", format!("confed may not: {}", named.join(", ")), remedy)
     }
 }

@@ -35,7 +35,8 @@ pub(super) async fn find(reader: &Reader, keys: Vec<&ObjectKey>) -> Consumers {
             Err(error) if error.cause() == Cause::Forbidden && *kind == cron_job => {}
             Err(error) if error.cause() == Cause::Forbidden => {
                 return Err(
-                    "confed may not list them; `confed join --restart-workloads` lets it".into()
+                    "confed may not list them; joining again with --restart-workloads lets it"
+                        .into(),
                 );
             }
             Err(error) => return Err(error.to_string()),

@@ -77,9 +77,9 @@ impl Explainer<'_> {
         blockers.extend(item.body.as_ref().err().map(sentence));
         blockers.extend(survey.unsure.get(owner).cloned());
         let missing = spec.placement.named().filter(|name| survey.snapshot.member(name).is_none());
-        blockers.extend(
-            missing.map(|name| format!("it names the member {name}, which does not exist")),
-        );
+        let notes = missing
+            .map(|name| format!("it names the member {name}, which does not exist"))
+            .collect();
         let members = survey.members.iter().map(|(name, outcome)| {
             let mut account = MemberAccount { name: name.to_string(), ..MemberAccount::default() };
             account.unknown = outcome.as_ref().err().map(|problem| problem.message.clone());
@@ -104,7 +104,7 @@ impl Explainer<'_> {
             account
         });
         let via = words::via(spec, item, self.key);
-        Taker { propagation: owner.describe(), via, blockers, members: members.collect() }
+        Taker { propagation: owner.describe(), via, blockers, notes, members: members.collect() }
     }
 
     fn wanted(

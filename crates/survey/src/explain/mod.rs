@@ -41,6 +41,9 @@ pub struct Taker {
     pub via: String,
     /// What holds the object back in every member.
     pub blockers: Vec<String>,
+    /// What is probably a mistake, but holds nothing back.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
     /// The members, by name.
     pub members: Vec<MemberAccount>,
 }

@@ -121,5 +121,11 @@ fn taker(
         ..MemberAccount::default()
     }));
     accounts.sort_by(|one, other| one.name.cmp(&other.name));
-    Taker { propagation: row.owner().describe(), via, blockers, members: accounts }
+    Taker {
+        propagation: row.owner().describe(),
+        via,
+        blockers,
+        notes: Vec::new(),
+        members: accounts,
+    }
 }

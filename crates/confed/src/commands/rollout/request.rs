@@ -85,7 +85,12 @@ impl Request {
                 let order = Order::Undo { revision: revision.into(), to: to.into() };
                 let summary =
                     format!("returning from {revision} to {to}; the sources stay as they are");
-                sent(json!({ORDER: order.given_at(Timestamp::now())}), summary, false)
+                // What was undone has to be approved anew.
+                sent(
+                    json!({ORDER: order.given_at(Timestamp::now()), APPROVE: null}),
+                    summary,
+                    false,
+                )
             }
             Self::Promote { stages, revision: meant } => {
                 if let Some(meant) = meant.as_ref().filter(|meant| *meant != revision) {

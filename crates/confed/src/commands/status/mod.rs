@@ -178,7 +178,8 @@ impl Args {
         match (self.output, &view.subject) {
             (Some(format), _) => format.print(view)?,
             (None, Subject::Fleet { members, propagations }) => {
-                tables::fleet(members.as_deref(), propagations)
+                tables::fleet(members.as_deref(), propagations);
+                propagations.iter().for_each(warn_of_unknown_members);
             }
             (None, Subject::One(row)) => tables::one(row),
         }
@@ -227,7 +228,7 @@ impl View {
     fn is_healthy(&self) -> bool {
         let is_ready = |row: &PropagationRow| {
             row.ready().is_some_and(|ready| ready.is_true())
-                && row.status.problems.iter().all(|problem| problem.reason != "UnknownMember")
+                && unknown_members(row).next().is_none()
         };
         !self.operator.is_absent()
             && match &self.subject {
@@ -250,6 +251,21 @@ impl View {
             condition.last_transition_time = same.last_transition_time.clone();
         }
         self.operator == other.operator && one == *another
+    }
+}
+
+fn unknown_members(row: &PropagationRow) -> impl Iterator<Item = &str> {
+    let unknown = row.status.problems.iter().filter(|problem| problem.reason == "UnknownMember");
+    unknown.map(|problem| problem.member.as_str())
+}
+
+/// Such a Propagation can be Ready, so its row does not tell.
+fn warn_of_unknown_members(row: &PropagationRow) {
+    for name in unknown_members(row) {
+        print::warning(format!(
+            "{} names the member {name}, which does not exist",
+            row.owner().describe()
+        ));
     }
 }
 

@@ -59,6 +59,6 @@ async fn a_mistyped_member_fails_the_check_and_a_forgotten_namespace_is_named() 
     fleet.host.wait_ready("Propagation", ns, "web").await;
     for line in ["status web -n habits-typo --check", "status -n habits-typo --check"] {
         let said = run(&fleet, line).await;
-        assert_eq!(said.code, 1, "{said:?}");
+        assert!(said.code == 1 && format!("{said:?}").contains("eu-l"), "{said:?}");
     }
 }

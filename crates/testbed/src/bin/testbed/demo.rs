@@ -2,6 +2,7 @@
 
 use std::io::{IsTerminal, stdin, stdout};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use confed_testbed::{
@@ -58,7 +59,7 @@ pub(crate) async fn run(Arguments { confed }: Arguments) -> Result<()> {
         print!("{}", demo.cli.run(&["status", "-n", "demo"]).await.success());
         if stdin().is_terminal() && stdout().is_terminal() {
             demo.invite(&confed);
-            std::future::pending::<()>().await;
+            demo.supervise().await;
         }
         demo.operator.terminate().await.success();
     };
@@ -138,6 +139,17 @@ impl Demo {
         for (name, member) in &self.members {
             let copy = member.wait_data("demo", "app", json!({"greeting": greeting})).await;
             println!("{name}: {}", copy["data"]);
+        }
+    }
+
+    /// Restarts the operator as Kubernetes would, such as after a setting that needs it. Never returns.
+    async fn supervise(&self) {
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            if !self.operator.is_running() {
+                step("The operator has exited; starting it again");
+                self.operator.spawn();
+            }
         }
     }
 
