@@ -99,6 +99,21 @@ async fn a_newcomer_gets_the_last_known_good_until_its_stage_is_reached() {
 }
 
 #[tokio::test]
+async fn a_member_that_is_registered_anew_in_its_open_stage_keeps_the_revision() {
+    let shop = Shop::private(2).await;
+    let stage = json!({"name": "canary", "placement": {"members": ["eu-1", "eu-2"]}, "soak": "1h"});
+    shop.start(json!({"stages": [stage]})).await;
+    shop.edit("v2").await;
+    shop.says("soaking").await;
+    let marks = shop.marks();
+    shop.fleet.host.delete("MemberCluster", "", "eu-2").await;
+    shop.problem("UnknownMember").await;
+    shop.fleet.register(&shop.fleet.members[1]).await;
+    shop.status(|it| it["rollout"]["stages"][0]["updated"] == 2).await;
+    assert_eq!(shop.writes(1, &marks).await, [""; 0]);
+}
+
+#[tokio::test]
 async fn a_removed_source_is_pruned_only_once_its_removal_has_passed_every_stage() {
     let shop = Shop::new().await;
     let (host, namespace) = (&shop.fleet.host, &shop.namespace);

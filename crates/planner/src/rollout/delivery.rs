@@ -32,9 +32,12 @@ impl Turn<'_> {
 
     pub(super) fn deliver(&mut self, member: &MemberFacts) {
         let released = self.with_record(member, |turn, record| {
-            // Between rollouts, every member is due the last known good; a newcomer always is.
+            // Between rollouts, every member is due the last known good. So is a newcomer, but not
+            // before it is in view: its stage may be open, and it may hold that revision already.
+            let in_view = matches!(member.reach, Reach::Clear(_) | Reach::Blind(_));
+            let newcomer = record.assigned.is_none() && in_view;
             let at_rest = matches!(turn.state.course, Course::Complete | Course::Returned(_));
-            if (at_rest || record.assigned.is_none()) && record.assigned != turn.state.last_good {
+            if (at_rest || newcomer) && record.assigned != turn.state.last_good {
                 record.assigned.clone_from(&turn.state.last_good);
                 turn.findings.remove(&member.name);
             }

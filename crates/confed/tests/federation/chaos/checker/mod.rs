@@ -125,6 +125,14 @@ impl Checker {
         })
     }
 
+    /// Whether the member may have been registered anew since it got `last`. A rollout gives a
+    /// newcomer the last known good.
+    fn has_rejoined(&self, change: &Change, last: &Object) -> bool {
+        let born = self.timeline.birth(last.version.unwrap_or_default());
+        let worlds = self.timeline.between(self.timeline.calm_before(born), change.seen);
+        worlds.iter().any(|(_, world)| !world.members.contains_key(&change.member))
+    }
+
     fn judge_write(
         &mut self,
         change: &Change,
@@ -143,10 +151,10 @@ impl Checker {
             // An undo that was ordered before that content existed cannot be meant for it.
             let worlds = self.timeline.between(change.seen, change.seen);
             let undone = worlds.iter().any(|(_, world)| Some(world.last_undo) > last.version);
-            if change.name != STAGED || !undone {
+            if change.name != STAGED || !(undone || self.has_rejoined(change, &last)) {
                 return Err(Violation(Rule::Order, format!("it went back from {last:?}")));
             }
-            self.tally.undone += 1;
+            self.tally.undone += usize::from(undone);
         }
         if after.owner == last.owner && older(after.overridden, last.overridden) {
             return Err(Violation(Rule::Order, format!("its override went back from {last:?}")));

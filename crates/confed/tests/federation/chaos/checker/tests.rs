@@ -146,6 +146,20 @@ fn a_delete_that_a_late_change_overtook_is_excused_until_the_copy_is_written_aga
 }
 
 #[test]
+fn only_a_rollout_may_take_a_member_that_rejoined_back() {
+    let rejoin = |name| {
+        let mut story = Story::about(name);
+        story.edit(4);
+        story.confed(5, Some(copy(4))).unwrap();
+        story.host(6, |world| world.members.clear());
+        story.host(7, |world| _ = world.members.insert("a".into(), "eu"));
+        story.confed(8, Some(copy(1)))
+    };
+    rejoin(STAGED).unwrap();
+    assert_breaks(rejoin("map"), Rule::Order, "went back");
+}
+
+#[test]
 fn older_content_is_caught_unless_the_rollout_was_undone_since() {
     let go_back = |name, undo: Version| {
         let mut story = Story::about(name);
