@@ -15,7 +15,7 @@
 //! use serde_json::json;
 //!
 //! # async fn example(binary: &str) {
-//! let fleet = Fleet::options(binary).shared().await;
+//! let fleet = Fleet::options(binary).shared("example").await;
 //! let ns = fleet.namespace("edit").await;
 //! fleet.host.apply(config_map(&ns, "app", json!({"colour": "red"}))).await;
 //! let sources = json!([{"kind": "ConfigMap", "name": "app"}]);
@@ -73,7 +73,9 @@ pub use server::{
     kubernetes_minor, mutating_policy_version,
 };
 pub use tools::{repository, tool};
-pub use wait::{Check, PATIENCE, eventually, eventually_eq, eventually_within, holds_for, never};
+pub use wait::{
+    Check, PATIENCE, QUIET, eventually, eventually_eq, eventually_within, holds_for, never,
+};
 pub use webhook::{Admission, Webhook};
 
 /// The operator's namespace.

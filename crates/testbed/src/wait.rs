@@ -8,6 +8,10 @@ use tokio::time::{sleep, timeout};
 /// How long [`eventually`] waits. It is generous, so that a loaded machine fails no test.
 pub const PATIENCE: Duration = Duration::from_secs(90);
 
+/// How long to watch for something that must not happen. The operator defers an event by up to 4 s,
+/// a status by 4.5 s, and a change of health or the retry of a prune or a claim by 5 s.
+pub const QUIET: Duration = Duration::from_secs(6);
+
 /// What a condition may return: `bool`, `Option<T>`, or a `Result` whose error says what was seen.
 pub trait Check {
     /// What a condition that holds yields.

@@ -7,7 +7,7 @@ use confed_testbed::{
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::setup::*;
+use crate::federation::setup::*;
 
 pub(crate) const AWKWARD: &str = "a\r\nb\r\u{85}\u{7f}\u{9b}\0\u{fffe}\u{2028}😀 ${HOME} \"\\\t \n";
 

@@ -9,7 +9,7 @@ use confed_testbed::{
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
-use crate::{
+use crate::federation::{
     kinds::{crd, custom},
     setup::*,
 };

@@ -4,7 +4,7 @@ use confed_testbed::{condition, config_map, eventually, eventually_eq, secret, s
 use serde_json::json;
 use tokio::time::sleep;
 
-use crate::setup::*;
+use crate::federation::setup::*;
 
 #[tokio::test]
 async fn creating_editing_and_removing_a_key_each_cost_one_write() {
@@ -195,7 +195,7 @@ async fn five_hundred_objects_in_sync_cause_no_write_anywhere_even_across_a_rest
         .apply(config_map(
             "confed-system",
             "confed-settings",
-            json!({"settings.yaml": "resync: 10s"}),
+            json!({"settings.yaml": "resync: 4s"}),
         ))
         .await;
     fill(&fleet.host, &ns, 500, "1").await;
@@ -208,7 +208,8 @@ async fn five_hundred_objects_in_sync_cause_no_write_anywhere_even_across_a_rest
     assert!(told.len() as u64 <= 4 + clock.elapsed().as_secs() / 2, "{:?}", told.summary());
 
     let (host_mark, marks) = (fleet.host.mark(), [0, 1].map(|n| fleet.members[n].mark()));
-    sleep(4 * QUIET).await;
+    // At least two resyncs, and a probe of each member.
+    sleep(2 * QUIET).await;
     fleet.operator.restart().await;
     eventually("the restarted operator to have compared everything", || async {
         fleet.operator.metric("confed_copies", &[("state", "synced")]).await == 1000.0

@@ -4,7 +4,7 @@ use confed_testbed::{config_map, propagation, secret};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::setup::*;
+use crate::federation::setup::*;
 
 fn workload(name: &str) -> Value {
     spec(

@@ -6,7 +6,7 @@ use confed_testbed::{Admission, Webhook, config_map, eventually};
 use serde_json::json;
 use tokio::time::sleep;
 
-use crate::setup::*;
+use crate::federation::setup::*;
 
 #[tokio::test]
 async fn admission_that_alters_a_copy_is_reported_and_writes_settle_even_across_a_restart() {

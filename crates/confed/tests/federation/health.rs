@@ -6,7 +6,7 @@ use confed_testbed::{Api, Cli, Fleet, condition, config_map};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::setup::*;
+use crate::federation::setup::*;
 
 fn web(more: Value) -> Value {
     spec(json!([{"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}]), more)

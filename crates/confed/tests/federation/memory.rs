@@ -3,7 +3,7 @@
 use confed_testbed::{labelled, secret};
 use serde_json::json;
 
-use crate::setup::*;
+use crate::federation::setup::*;
 
 const MIB: usize = 1 << 20;
 

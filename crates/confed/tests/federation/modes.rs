@@ -4,7 +4,7 @@ use confed_testbed::config_map;
 use serde_json::json;
 use tokio::time::sleep;
 
-use crate::setup::*;
+use crate::federation::setup::*;
 
 #[tokio::test]
 async fn create_once_leaves_the_copy_to_the_member_and_prunes_it_only_if_unchanged() {

@@ -3,7 +3,7 @@
 use confed_testbed::{config_map, propagation};
 use serde_json::{Value, json};
 
-use crate::setup::*;
+use crate::federation::setup::*;
 
 fn namespace(name: &str, labels: Value) -> Value {
     json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})

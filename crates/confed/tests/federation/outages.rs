@@ -6,7 +6,7 @@ use confed_testbed::{Exchange, Fault, eventually, eventually_eq};
 use serde_json::json;
 use tokio::time::sleep;
 
-use crate::setup::*;
+use crate::federation::setup::*;
 
 fn writes_copy(request: &Exchange) -> bool {
     request.is_write() && request.is_for("configmaps")

@@ -4,7 +4,7 @@ use confed_testbed::{config_map, eventually, secret, secret_value};
 use serde_json::json;
 use tokio::time::sleep;
 
-use crate::setup::*;
+use crate::federation::setup::*;
 
 #[tokio::test]
 async fn overrides_apply_in_order_to_the_members_and_sources_that_they_match() {

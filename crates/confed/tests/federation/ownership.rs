@@ -4,7 +4,7 @@ use confed_testbed::{config_map, labelled, propagation};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::setup::*;
+use crate::federation::setup::*;
 
 fn owner(copy: &Value) -> &str {
     copy["metadata"]["annotations"]["confed.dev/owner"].as_str().unwrap_or_default()

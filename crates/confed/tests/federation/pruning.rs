@@ -6,7 +6,7 @@ use confed_testbed::{Fault, eventually, propagation};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use crate::setup::*;
+use crate::federation::setup::*;
 
 #[tokio::test]
 async fn a_copy_goes_after_the_grace_when_its_source_or_its_member_leaves() {

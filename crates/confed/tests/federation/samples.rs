@@ -3,7 +3,7 @@
 use confed_testbed::{FleetOptions, config_map, repository, secret_value};
 use serde_json::json;
 
-use crate::setup::*;
+use crate::federation::setup::*;
 
 #[tokio::test]
 async fn each_sample_does_its_job() {

@@ -3,7 +3,7 @@
 use confed_testbed::propagation;
 use serde_json::json;
 
-use crate::setup::*;
+use crate::federation::setup::*;
 
 #[tokio::test]
 async fn mistakes_are_refused_with_their_remedy() {

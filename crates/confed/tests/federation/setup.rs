@@ -1,13 +1,9 @@
 //! The fleets and the shorthands that these tests share.
 
-use std::time::Duration;
-
+pub(crate) use confed_testbed::QUIET;
 use confed_testbed::{Api, Fleet, FleetOptions, config_map, labelled, propagation};
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
-
-/// Long enough for whatever the operator was going to do, including a status write, which may wait 4.5 s.
-pub(crate) const QUIET: Duration = Duration::from_secs(5);
 
 const KINDS: [&str; 5] = [
     "CustomResourceDefinition.apiextensions.k8s.io",
@@ -23,8 +19,11 @@ pub(crate) fn options() -> FleetOptions {
 
 /// The shared fleet, and a namespace in its host.
 pub(crate) async fn shared(prefix: &str) -> (Fleet, String) {
-    in_namespace(KINDS.into_iter().fold(options(), FleetOptions::allow_kind).shared().await, prefix)
-        .await
+    in_namespace(
+        KINDS.into_iter().fold(options(), FleetOptions::allow_kind).shared("federation").await,
+        prefix,
+    )
+    .await
 }
 
 /// A fleet of two members that the test may disturb, and a namespace in its host.

@@ -9,7 +9,7 @@ use confed_testbed::{
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::setup::QUIET;
+use crate::federation::setup::QUIET;
 
 /// The federation and the namespace of the captured installations.
 const STORED: &str = "stored";

@@ -8,7 +8,7 @@ use confed_testbed::{
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 
-use crate::{memory::peak, setup::*};
+use crate::federation::{memory::peak, setup::*};
 
 const LARGE: usize = 900 << 10;
 const SLOW: Duration = Duration::from_secs(240);

@@ -6,7 +6,7 @@ use confed_testbed::{Exchange, Fault, config_map, eventually, eventually_eq, nev
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::setup::*;
+use crate::federation::setup::*;
 
 #[tokio::test]
 async fn cutting_off_the_host_and_then_a_member_deletes_nothing() {
@@ -15,9 +15,11 @@ async fn cutting_off_the_host_and_then_a_member_deletes_nothing() {
     fleet.propagate(&ns, "p", selected(pruning())).await;
     let marks = [fleet.members[0].mark(), fleet.members[1].mark()];
     for (value, outlasts_the_lease) in [("2", false), ("3", true)] {
+        // The host is cut off for two pauses, and a leader stands down 8 to 10 s into that.
+        let pause = if outlasts_the_lease { QUIET } else { QUIET / 2 };
         for proxy in [fleet.host_proxy(), fleet.members[0].proxy()] {
             proxy.cut().await;
-            sleep(QUIET).await;
+            sleep(pause).await;
         }
         if outlasts_the_lease {
             let leader = || fleet.operator.metric("confed_leader", &[]);

@@ -3,7 +3,7 @@
 use confed_testbed::{Api, ApiError, ApiServer, eventually, propagation};
 use serde_json::{Value, json};
 
-use crate::{helm::HELM_4, tenant_commands::person};
+use crate::install::{helm::HELM_4, tenant_commands::person};
 
 const NS: &str = "shop";
 const PATH: &str = "/apis/confed.dev/v1alpha1/namespaces/shop/propagations";

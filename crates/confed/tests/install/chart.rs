@@ -6,7 +6,7 @@ use confed_operator::check_settings;
 use confed_testbed::{repository, yaml};
 use serde_json::{Value, json};
 
-use crate::helm::{HELM_3, HELM_4, chart, find};
+use crate::install::helm::{HELM_3, HELM_4, chart, find};
 
 /// Values that turn on every option.
 pub(crate) fn everything() -> Value {

@@ -10,7 +10,7 @@ use confed_testbed::{
 };
 use serde_json::{Value, json};
 
-use crate::{
+use crate::install::{
     CONFED,
     chart::everything,
     helm::{HELM_3, find},

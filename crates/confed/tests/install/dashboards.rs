@@ -5,7 +5,7 @@ use std::fs;
 use confed_testbed::{Output, repository, scratch_file};
 use serde_json::{Value, json};
 
-use crate::helm::HELM_4;
+use crate::install::helm::HELM_4;
 
 pub(crate) fn dashboards() -> Vec<Value> {
     let files = fs::read_dir(repository().join("config/dashboards")).unwrap();

@@ -8,7 +8,7 @@ use confed_testbed::{
 };
 use serde_json::{Value, json};
 
-use crate::{CONFED, helm::HELM_3};
+use crate::install::{CONFED, helm::HELM_3};
 
 const MEMBER: &str = "MemberCluster";
 

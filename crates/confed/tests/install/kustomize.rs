@@ -5,7 +5,7 @@ use std::{env, fs};
 use confed_testbed::{ApiServer, Manifest, NAMESPACE, Process, command, repository, tool};
 use serde_json::{Value, json};
 
-use crate::{
+use crate::install::{
     helm::{HELM_4, copy_of},
     release::the_pods_meet_the_restricted_level,
 };

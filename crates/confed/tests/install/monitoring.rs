@@ -7,7 +7,7 @@ use confed_testbed::{
 };
 use serde_json::{Value, json};
 
-use crate::{
+use crate::install::{
     alerts::{of_each_rule, promtool},
     dashboards::dashboards,
     rights::{Installation, consumer},

@@ -5,7 +5,7 @@ use std::fs;
 use confed_testbed::{Api, ApiError, ApiServer, NAMESPACE, eventually, propagation};
 use serde_json::{Value, json};
 
-use crate::{
+use crate::install::{
     chart::everything,
     helm::{HELM_3, HELM_4, Helm, chart, copy_of},
 };

@@ -6,7 +6,7 @@ use confed_testbed::{
 };
 use serde_json::{Value, json};
 
-use crate::{CONFED, helm::HELM_3};
+use crate::install::{CONFED, helm::HELM_3};
 
 /// The chart on a host of its own, the operator run as its Deployment would, and the member `eu`.
 pub(crate) struct Installation {

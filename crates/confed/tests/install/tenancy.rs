@@ -4,7 +4,7 @@ use confed_testbed::{Api, ApiError, ApiServer, eventually, propagation, unique};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
-use crate::helm::HELM_4;
+use crate::install::helm::HELM_4;
 
 const WRITE: [&str; 3] = ["get", "create", "update"];
 const ALL: [&str; 5] = ["get", "create", "update", "list", "delete"];

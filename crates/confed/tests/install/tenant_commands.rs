@@ -3,7 +3,7 @@
 use confed_testbed::{Api, Cli, NAMESPACE, config_map, eventually, secret};
 use serde_json::{Value, json};
 
-use crate::{CONFED, rights::Installation};
+use crate::install::{CONFED, rights::Installation};
 
 /// Someone with the ClusterRoles `roles` in `namespace`, and `verbs` on the core `resources` there.
 pub(crate) async fn person(

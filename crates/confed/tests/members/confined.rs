@@ -3,7 +3,7 @@
 use confed_testbed::{Api, NAMESPACE, condition, config_map, eventually, propagation};
 use serde_json::{Value, json};
 
-use crate::{MEMBER, assert_says, edit, federated_namespace, fleet, join};
+use crate::members::{MEMBER, assert_says, edit, federated_namespace, fleet, join};
 
 /// Waits until the Propagation has a problem of that reason, and returns its message.
 async fn problem(host: &Api, namespace: &str, name: &str, reason: &str) -> String {

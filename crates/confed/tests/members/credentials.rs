@@ -1,14 +1,13 @@
 //! Tokens are rotated, renewed and run out.
 
 use confed_testbed::{
-    Api, Exchange, Fault, Fleet, Kubeconfig, NAMESPACE, condition, config_map, eventually,
+    Api, Exchange, Fault, Fleet, Kubeconfig, NAMESPACE, QUIET, condition, config_map, eventually,
     labelled, never, secret, secret_value, unique,
 };
 use serde_json::{Value, json};
 
-use crate::{
-    A_WHILE, MEMBER, assert_says, documented_rules, edit, federated_namespace, fleet, join,
-    not_ready,
+use crate::members::{
+    MEMBER, assert_says, documented_rules, edit, federated_namespace, fleet, join, not_ready,
     tokens::{aged, expiry, life},
 };
 
@@ -149,7 +148,7 @@ async fn only_a_working_token_is_stored_and_only_in_a_secret_that_join_made() {
     let (proxy, old) = (member.proxy(), aged(member, &account(&fleet).await, 1800));
     host.register_member("eu-1", &old, &json!({})).await;
     host.wait_ready(MEMBER, "", "eu-1").await;
-    never("a renewal", A_WHILE, || async { proxy.count(asks_for_a_token) > 0 }).await;
+    never("a renewal", QUIET, || async { proxy.count(asks_for_a_token) > 0 }).await;
 
     let is_old = bears(old.token());
     proxy.inject(Fault::Status(401), move |it| !is_old(it));
@@ -208,7 +207,7 @@ async fn a_host_that_lacks_the_claim_renews_its_token_and_does_nothing_else() {
     let chore = |it: &Exchange| {
         (it.is_write() && !it.path.ends_with("/token")) || it.path.contains("flowcontrol")
     };
-    never("a chore", A_WHILE, || async { member.proxy().count(chore) > 0 }).await;
+    never("a chore", QUIET, || async { member.proxy().count(chore) > 0 }).await;
 
     fleet.confed(&["takeover"]).await.success();
     eventually("flow control to be tended", || async { member.proxy().count(chore) > 1 }).await;

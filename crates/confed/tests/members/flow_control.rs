@@ -1,9 +1,9 @@
 //! confed's own lane in a member.
 
-use confed_testbed::{Exchange, Fault, Fleet, condition, eventually, holds_for};
+use confed_testbed::{Exchange, Fault, Fleet, QUIET, condition, eventually, holds_for};
 use serde_json::{Value, json};
 
-use crate::{A_WHILE, MEMBER, assert_says, edit, federated_namespace, fleet, hasten, join};
+use crate::members::{MEMBER, assert_says, edit, federated_namespace, fleet, hasten, join};
 
 const SCHEMA: &str = "FlowSchema.flowcontrol.apiserver.k8s.io";
 const LEVEL: &str = "PriorityLevelConfiguration.flowcontrol.apiserver.k8s.io";
@@ -117,5 +117,5 @@ async fn without_the_rights_it_is_reported_and_copies_still_arrive() {
     wait_condition(&fleet, Value::Null).await;
     let asked = || member.proxy().count(|it| it.path.contains("flowcontrol"));
     let before = asked();
-    holds_for("no more requests", A_WHILE, || async { asked() == before }).await;
+    holds_for("no more requests", QUIET, || async { asked() == before }).await;
 }

@@ -3,7 +3,7 @@
 use confed_testbed::{NAMESPACE, config_map, eventually};
 use serde_json::json;
 
-use crate::{assert_says, edit, federated_namespace, fleet, not_ready};
+use crate::members::{assert_says, edit, federated_namespace, fleet, not_ready};
 
 #[tokio::test]
 async fn a_forged_mark_stops_writes_to_its_own_member_alone() {

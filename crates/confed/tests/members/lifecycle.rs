@@ -1,11 +1,11 @@
 //! Members come, change and go while the operator runs.
 
-use confed_testbed::{Fault, NAMESPACE, Proxy, condition, eventually, holds_for, never};
+use confed_testbed::{Fault, NAMESPACE, Proxy, QUIET, condition, eventually, holds_for, never};
 use serde_json::json;
 use tokio::time::sleep;
 
-use crate::{
-    A_WHILE, MEMBER, assert_says, edit, federated_namespace, fleet, hasten, not_ready, propagate,
+use crate::members::{
+    MEMBER, assert_says, edit, federated_namespace, fleet, hasten, not_ready, propagate,
 };
 
 #[tokio::test]
@@ -37,7 +37,7 @@ async fn a_member_gets_what_its_labels_ask_for_and_keeps_it_when_it_goes() {
     .await;
     let requests = member.proxy().count(|_| true);
     edit(host, &ns, "second").await;
-    sleep(A_WHILE).await;
+    sleep(QUIET).await;
     assert_eq!(member.proxy().count(|_| true), requests);
     assert_eq!(member.get("ConfigMap", &ns, "app").await["data"], first);
 }
@@ -76,7 +76,7 @@ async fn the_second_name_of_a_cluster_is_refused_even_if_the_first_is_down_at_a_
         fleet.operator.metrics().await.get("confed_member_ready", &[("member", "alias")])
     })
     .await;
-    holds_for("the refusal", A_WHILE, || async {
+    holds_for("the refusal", QUIET, || async {
         condition(&host.get(MEMBER, "", "alias").await, "Ready")["reason"] == "DuplicateCluster"
     })
     .await;
@@ -96,7 +96,7 @@ async fn a_member_registered_as_suspended_is_not_even_claimed() {
     let ns = federated_namespace(&fleet, "suspended").await;
     fleet.operator.start().await;
     host.wait_reason(MEMBER, "", &member.name, "Suspended").await;
-    never("a write", A_WHILE, || async { member.proxy().count(|it| it.is_write()) > 0 }).await;
+    never("a write", QUIET, || async { member.proxy().count(|it| it.is_write()) > 0 }).await;
 
     host.patch(MEMBER, "", &member.name, spec(false)).await;
     member.wait_exists("ConfigMap", &ns, "app").await;

@@ -6,7 +6,9 @@ use confed_testbed::{
 };
 use serde_json::json;
 
-use crate::{MEMBER, assert_says, edit, events, federated_namespace, fleet, hasten, not_ready};
+use crate::members::{
+    MEMBER, assert_says, edit, events, federated_namespace, fleet, hasten, not_ready,
+};
 
 #[tokio::test]
 async fn each_way_to_be_unreachable_has_its_reason_and_harms_no_other_member() {

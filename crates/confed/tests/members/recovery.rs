@@ -1,14 +1,13 @@
 //! One host at a time: restored hosts, second hosts and takeover.
 
 use confed_testbed::{
-    Api, Cli, Exchange, Fleet, Host, Member, NAMESPACE, Operator, Proxy, config_map, eventually,
-    never,
+    Api, Cli, Exchange, Fleet, Host, Member, NAMESPACE, Operator, Proxy, QUIET, config_map,
+    eventually, never,
 };
 use serde_json::{Value, json};
 
-use crate::{
-    A_WHILE, BINARY, MEMBER, assert_says, edit, events, federated_namespace, fleet, not_ready,
-    propagate,
+use crate::members::{
+    BINARY, MEMBER, assert_says, edit, events, federated_namespace, fleet, not_ready, propagate,
 };
 
 const REQUEST: &str = "confed.dev/takeover";
@@ -82,7 +81,7 @@ async fn a_host_restored_from_a_snapshot_writes_to_no_member_until_each_is_taken
     }
     assert_eq!(fleet.operator.metric("confed_member_claimed", &[]).await, 0.0);
     let newer = edit(host, &everywhere, "second").await;
-    never("a write", A_WHILE, || async { writes.iter().any(|count| count() > 0) }).await;
+    never("a write", QUIET, || async { writes.iter().any(|count| count() > 0) }).await;
 
     // The host now makes new marks, and is restarted; neither may unfence the other member.
     fleet.confed(&["takeover", &untouched.name]).await.success();
@@ -90,7 +89,7 @@ async fn a_host_restored_from_a_snapshot_writes_to_no_member_until_each_is_taken
     write_and_mark(&fleet, untouched, &everywhere).await;
     fleet.operator.restart().await;
     untouched.wait_data(&everywhere, "app", edit(host, &everywhere, "third").await).await;
-    never("a write", A_WHILE, || async { writes[0]() > 0 }).await;
+    never("a write", QUIET, || async { writes[0]() > 0 }).await;
     assert!(changed.exists("ConfigMap", &ns, "later").await);
 
     fleet.confed(&["takeover"]).await.success();
@@ -115,7 +114,7 @@ async fn a_host_restored_under_a_running_operator_is_fenced_despite_a_request_in
     host.restore(&snapshot).await;
     not_ready(host, "eu-1", "HostRestored").await;
     wait_ignored(host, 1).await;
-    tokio::time::sleep(A_WHILE).await;
+    tokio::time::sleep(QUIET).await;
     member.writes_since(mark).await.in_namespace(&ns).assert_none();
 
     fleet.confed(&["takeover"]).await.success();
@@ -146,7 +145,7 @@ async fn a_rebuilt_host_takes_its_copies_back_in_place_and_the_old_one_stops() {
     let message = not_ready(&second, "eu-1", "ClaimedByAnotherHost").await;
     assert_says(&message, &[holder.as_str().unwrap(), "confed takeover eu-1"]);
     wait_ignored(&second, 1).await;
-    never("a write", A_WHILE, || async { route.count(Exchange::is_write) > 0 }).await;
+    never("a write", QUIET, || async { route.count(Exchange::is_write) > 0 }).await;
 
     Cli::new(BINARY, &second.kubeconfig()).run(&["takeover"]).await.success();
     let taken = member.wait_data(&ns, "app", data.clone()).await;
@@ -160,7 +159,7 @@ async fn a_rebuilt_host_takes_its_copies_back_in_place_and_the_old_one_stops() {
     edit(first, &ns, "from the first host").await;
     fleet.operator.start().await;
     wait_ignored(first, 1).await;
-    never("a write", A_WHILE, || async { writes() > 0 }).await;
+    never("a write", QUIET, || async { writes() > 0 }).await;
     assert_eq!(member.get("ConfigMap", &ns, "app").await["data"], data);
     assert_eq!(operator.metric("confed_member_claimed", &[]).await, 1.0);
 }

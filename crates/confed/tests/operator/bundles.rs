@@ -3,7 +3,7 @@
 use confed_testbed::{Cli, config_map, eventually, propagation, secret_value};
 use serde_json::{Value, json};
 
-use crate::setup::{CONFED, Pair, assert_refused};
+use crate::operator::setup::{CONFED, Pair, assert_refused};
 
 const KINDS: [&str; 6] = [
     "ClusterRole.rbac.authorization.k8s.io",

@@ -7,7 +7,7 @@ use confed_testbed::{
 };
 use serde_json::json;
 
-use crate::setup::{CONFED, Pair, assert_refused};
+use crate::operator::setup::{CONFED, Pair, assert_refused};
 
 async fn confed(kubeconfig: &str, arguments: &[&str]) -> Output {
     Process::spawn(command(CONFED).env("KUBECONFIG", kubeconfig).args(arguments)).wait().await

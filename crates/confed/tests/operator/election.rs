@@ -3,11 +3,11 @@
 use std::time::{Duration, Instant};
 
 use confed_testbed::{
-    Fault, Operator, Proxy, config_map, eventually, eventually_eq, holds_for, propagation,
+    Fault, Operator, Proxy, QUIET, config_map, eventually, eventually_eq, holds_for, propagation,
 };
 use serde_json::json;
 
-use crate::setup::{Installation, Pair};
+use crate::operator::setup::{Installation, Pair};
 
 async fn leads(operator: &Operator) -> bool {
     operator.metric("confed_leader", &[]).await == 1.0
@@ -111,7 +111,7 @@ async fn a_thawed_leader_writes_nothing_and_stands_by() {
 
     frozen.thaw();
     eventually_eq("its role", Ok((200, "standby\n".into())), || frozen.http("/readyz")).await;
-    holds_for("no write", Duration::from_secs(2), async || writes() == before).await;
+    holds_for("no write", QUIET, async || writes() == before).await;
     assert_eq!(frozen.metrics().await.get("confed_member_ready", &[]), None);
     assert!(leads(&successor).await);
 

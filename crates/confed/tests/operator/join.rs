@@ -6,7 +6,7 @@ use confed_testbed::{
 };
 use serde_json::json;
 
-use crate::setup::{CONFED, Pair, assert_refused};
+use crate::operator::setup::{CONFED, Pair, assert_refused};
 
 #[tokio::test]
 async fn an_exec_plugin_is_used_once_and_only_an_expiring_token_is_stored() {

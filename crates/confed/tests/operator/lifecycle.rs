@@ -7,7 +7,7 @@ use confed_testbed::{
 };
 use serde_json::json;
 
-use crate::setup::{CONFED, Installation, Pair, assert_refused};
+use crate::operator::setup::{CONFED, Installation, Pair, assert_refused};
 
 async fn wait_unready(operator: &Operator, reason: &str) {
     eventually(&format!("/readyz to say {reason:?}"), async || {

@@ -3,7 +3,7 @@
 use confed_testbed::{NAMESPACE, config_map, propagation, secret, yaml};
 use serde_json::json;
 
-use crate::setup::Pair;
+use crate::operator::setup::Pair;
 
 #[tokio::test]
 async fn the_default_rights_reach_no_further_than_the_job() {

@@ -1,13 +1,11 @@
 //! Live settings, and the last known good.
 
-use std::time::Duration;
-
 use confed_testbed::{
-    Fault, NAMESPACE, Operator, Proxy, config_map, eventually, eventually_eq, holds_for,
+    Fault, NAMESPACE, Operator, Proxy, QUIET, config_map, eventually, eventually_eq, holds_for,
 };
 use serde_json::{Value, json};
 
-use crate::setup::{Installation, Pair};
+use crate::operator::setup::{Installation, Pair};
 
 const STATUS: &str = "confed-settings-status";
 
@@ -93,7 +91,8 @@ async fn deleting_keeps_the_settings_in_force_and_emptying_returns_to_the_defaul
     let deleted = installation.wait_status("assigned", "deleted").await;
     assert_eq!(deleted["active.yaml"], "resync: 5m\n");
     assert_eq!(deleted["error"], installation.wait_event("SettingsDeleted").await);
-    let cli = confed_testbed::Cli::new(crate::setup::CONFED, &installation.host.kubeconfig());
+    let cli =
+        confed_testbed::Cli::new(crate::operator::setup::CONFED, &installation.host.kubeconfig());
     let said = cli.run(&["doctor", "--confed-namespace", &installation.namespace]).await;
     assert!(said.stdout.contains("create configmap confed-settings"), "{said:?}");
     operator.restart().await;
@@ -117,7 +116,7 @@ async fn saving_the_same_settings_another_way_changes_nothing_and_a_lost_checkpo
     let before = host.get("ConfigMap", namespace, STATUS).await;
     installation.set("\u{feff}# slower\r\nlimits:\r\n  qps: \"50\"\r\nresync: 600s\r\n").await;
     let unchanged = async || host.get("ConfigMap", namespace, STATUS).await == before;
-    holds_for("the same checkpoint", Duration::from_secs(2), unchanged).await;
+    holds_for("the same checkpoint", QUIET, unchanged).await;
 
     host.delete("ConfigMap", namespace, STATUS).await;
     host.wait_data(namespace, STATUS, before["data"].clone()).await;

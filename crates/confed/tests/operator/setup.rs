@@ -18,7 +18,8 @@ pub(crate) struct Installation {
 impl Installation {
     pub(crate) async fn new() -> Self {
         static CRDS: OnceCell<()> = OnceCell::const_new();
-        let host = ApiServer::shared(1).await;
+        // Servers 0 to 2 are the fleets' members, which must not have the CRDs.
+        let host = ApiServer::shared(3).await;
         CRDS.get_or_init(|| host.install_crds()).await;
         Self { namespace: host.namespace("operator").await, host }
     }

@@ -5,7 +5,7 @@ use confed_testbed::{
 };
 use serde_json::json;
 
-use crate::setup::{CONFED, Pair, assert_refused};
+use crate::operator::setup::{CONFED, Pair, assert_refused};
 
 /// The kinds of the objects with the account's name that the member has.
 async fn traces(pair: &Pair) -> Vec<&'static str> {

@@ -3,7 +3,7 @@
 use confed_testbed::{Fault, eventually, propagation, unique};
 use serde_json::{Value, json};
 
-use crate::{
+use crate::rollouts::{
     shop::*,
     workloads::{text, workload},
 };

@@ -10,7 +10,7 @@ use confed_testbed::{NAMESPACE, eventually, eventually_eq, holds_for};
 use ring::rand::{SecureRandom, SystemRandom};
 use serde_json::{Value, json};
 
-use crate::{shop::*, workloads::text};
+use crate::rollouts::{shop::*, workloads::text};
 
 async fn checkpointed(shop: &Shop) -> Vec<String> {
     let secrets = shop.stored("checkpoint").await;

@@ -8,7 +8,7 @@ use confed_testbed::{
 };
 use serde_json::{Value, json};
 
-use crate::{shop::*, workloads::text};
+use crate::rollouts::{shop::*, workloads::text};
 
 /// Plays the application's metrics: the canary has errors while its copy says `slow`.
 fn exporter(shop: &Shop) -> Listener {

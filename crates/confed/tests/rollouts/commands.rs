@@ -3,7 +3,7 @@
 use confed_testbed::{Cli, eventually, unique};
 use serde_json::{Value, json};
 
-use crate::{shop::*, workloads::text};
+use crate::rollouts::{shop::*, workloads::text};
 
 #[tokio::test]
 async fn a_tenant_steers_a_rollout_by_annotations_and_watches_it_live() {

@@ -3,7 +3,7 @@
 use confed_testbed::{NAMESPACE, config_map, eventually, labelled};
 use serde_json::{Value, json};
 
-use crate::{
+use crate::rollouts::{
     shop::*,
     workloads::{text, workload},
 };

@@ -1,10 +1,8 @@
 //! The operator dies, at the worst moments.
 
-use std::time::Duration;
+use confed_testbed::{Fault, NAMESPACE, QUIET, eventually, never};
 
-use confed_testbed::{Fault, NAMESPACE, eventually, never};
-
-use crate::shop::*;
+use crate::rollouts::shop::*;
 
 #[tokio::test]
 async fn a_leader_that_dies_between_the_write_and_the_restart_is_followed_by_one_that_restarts_then_judges()
@@ -32,7 +30,7 @@ async fn a_leader_that_dies_between_the_write_and_the_restart_is_followed_by_one
 
     // The verdict outlasts the process too.
     shop.fleet.operator.restart().await;
-    shop.keep_holding(&["v1", "v1"]).await;
+    shop.keep_holding_for(QUIET, &["v1", "v1"]).await;
     assert_eq!(shop.events("RolledBack").await.len(), 1);
 }
 
@@ -46,10 +44,7 @@ async fn a_restart_writes_nothing_and_a_secret_that_changed_with_no_leader_resta
     shop.fleet.operator.terminate().await;
     let (marks, host_mark) = (shop.marks(), shop.fleet.host.mark());
     shop.fleet.operator.restart().await;
-    never("a write", A_WHILE + Duration::from_secs(2), || async {
-        !shop.writes(0, &marks).await.is_empty()
-    })
-    .await;
+    never("a write", QUIET, || async { !shop.writes(0, &marks).await.is_empty() }).await;
     shop.fleet.host.writes_since(host_mark).await.in_namespace(&shop.namespace).assert_none();
     shop.fleet
         .host

@@ -1,10 +1,10 @@
 //! Secrets, which go through the stages by themselves.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use confed_testbed::{condition, eventually, secret, secret_value};
+use confed_testbed::{QUIET, condition, eventually, secret, secret_value};
 use serde_json::{Value, json};
 
-use crate::{
+use crate::rollouts::{
     shop::*,
     upgrade::{document, stop_before_upgrade},
     workloads::text,
@@ -122,7 +122,7 @@ async fn a_state_from_before_forward_secrets_restarts_nothing_and_retries_nothin
     let (marks, host_mark) = (shop.marks(), host.mark());
     shop.fleet.operator.restart().await;
     eventually("the Secret to be stored", || is_stored(&shop, "t1")).await;
-    shop.keep_holding(&["v1", "v1"]).await;
+    shop.keep_holding_for(QUIET, &["v1", "v1"]).await;
     assert_eq!([shop.writes(0, &marks).await, shop.writes(1, &marks).await], [[""; 0]; 2]);
     host.writes_since(host_mark).await.in_namespace(&shop.namespace).of("events").assert_none();
     assert_eq!(shop.phase("RolledBack", "canary").await, before);

@@ -3,7 +3,7 @@
 use confed_testbed::{Output, config_map, eventually};
 use serde_json::{Value, json};
 
-use crate::{shop::*, workloads::text};
+use crate::rollouts::{shop::*, workloads::text};
 
 async fn hold(shop: &Shop, flags: &str) -> Output {
     let words = ["hold", "cm/app", "-n", &shop.namespace].into_iter().chain(flags.split(' '));

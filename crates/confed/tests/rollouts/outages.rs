@@ -3,7 +3,7 @@
 use confed_testbed::{Fault, Fleet, eventually};
 use serde_json::json;
 
-use crate::{shop::*, workloads::text};
+use crate::rollouts::{shop::*, workloads::text};
 
 #[tokio::test]
 async fn an_unreachable_member_neither_passes_nor_fails_and_can_be_skipped() {

@@ -3,7 +3,7 @@
 use confed_testbed::{config_map, labelled, propagation, secret, unique};
 use serde_json::{Value, json};
 
-use crate::{
+use crate::rollouts::{
     shop::*,
     workloads::{text, workload},
 };

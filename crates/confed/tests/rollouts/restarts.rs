@@ -7,7 +7,7 @@ use confed_testbed::{
 };
 use serde_json::{Value, json};
 
-use crate::{
+use crate::rollouts::{
     shop::*,
     workloads::{text, workload},
 };

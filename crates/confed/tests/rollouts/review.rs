@@ -3,7 +3,7 @@
 use confed_testbed::{Cli, config_map, eventually};
 use serde_json::{Value, json};
 
-use crate::{shop::*, workloads::text};
+use crate::rollouts::{shop::*, workloads::text};
 
 #[tokio::test]
 async fn a_pipeline_stops_at_an_approval_and_shows_what_is_to_be_approved() {

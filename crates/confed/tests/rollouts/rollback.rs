@@ -1,8 +1,9 @@
 //! Bad revisions: where they stop, and what follows.
 
+use confed_testbed::QUIET;
 use serde_json::json;
 
-use crate::{shop::*, workloads::text};
+use crate::rollouts::{shop::*, workloads::text};
 
 #[tokio::test]
 async fn a_crashing_revision_stops_at_the_canary_is_undone_and_is_not_tried_again() {
@@ -16,7 +17,7 @@ async fn a_crashing_revision_stops_at_the_canary_is_undone_and_is_not_tried_agai
     assert!(text(&shop.problem("CrashLoop").await["object"]).ends_with("/web"));
     assert!(!shop.is_ready().await);
 
-    shop.keep_holding(&["v1", "v1", "v1"]).await;
+    shop.keep_holding_for(QUIET, &["v1", "v1", "v1"]).await;
     assert_eq!(shop.workloads[0].restarts("web"), ["crash", "v1"]);
     assert_eq!([shop.writes(1, &marks).await, shop.writes(2, &marks).await], [[""; 0]; 2]);
     let host_writes = shop.fleet.host.writes_since(host_mark).await;

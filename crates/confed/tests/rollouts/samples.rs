@@ -5,7 +5,7 @@ use std::fs;
 use confed_testbed::{condition, repository};
 use serde_json::json;
 
-use crate::shop::*;
+use crate::rollouts::shop::*;
 
 /// Waits until Ready has this reason, and says whether the Propagation is stalled.
 async fn is_stalled_at(shop: &Shop, reason: &str) -> bool {

@@ -3,7 +3,7 @@
 use confed_testbed::{eventually, secret};
 use serde_json::{Value, json};
 
-use crate::{
+use crate::rollouts::{
     shop::*,
     workloads::{text, workload},
 };

@@ -9,9 +9,10 @@ use confed_testbed::{
 };
 use serde_json::{Value, json};
 
-use crate::workloads::{Workloads, text, workload};
+use crate::rollouts::workloads::{Workloads, text, workload};
 
-/// Longer than an edit takes to settle, so that what has not happened by then was held back.
+/// Longer than the 2 s in which an edit settles, so a copy or a restart that has not come by then was
+/// held back. Statuses and events can take longer: rule those out with [`confed_testbed::QUIET`].
 pub(crate) const A_WHILE: Duration = Duration::from_secs(3);
 
 pub(crate) fn options() -> FleetOptions {
@@ -43,7 +44,7 @@ pub(crate) struct Shop {
 impl Shop {
     /// In the shared fleet.
     pub(crate) async fn new() -> Self {
-        Self::within(options().shared().await).await
+        Self::within(options().shared("rollouts").await).await
     }
 
     /// In a fleet of its own, with a proxy in front of each cluster.
@@ -180,8 +181,12 @@ impl Shop {
     }
 
     pub(crate) async fn keep_holding(&self, values: &[&str]) {
+        self.keep_holding_for(A_WHILE, values).await;
+    }
+
+    pub(crate) async fn keep_holding_for(&self, period: Duration, values: &[&str]) {
         self.hold(values).await;
-        holds_for("the members' values", A_WHILE, || async {
+        holds_for("the members' values", period, || async {
             let found = self.values().await;
             if found == values { Ok(()) } else { Err(format!("{found:?}")) }
         })

@@ -5,7 +5,7 @@ use std::time::Instant;
 use confed_testbed::{config_map, eventually_eq, labelled, propagation, unique};
 use serde_json::json;
 
-use crate::{
+use crate::rollouts::{
     shop::*,
     workloads::{text, workload},
 };

@@ -8,7 +8,7 @@ use confed_testbed::{NAMESPACE, config_map, propagation, secret};
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use serde_json::{Value, json};
 
-use crate::{shop::*, workloads::text};
+use crate::rollouts::{shop::*, workloads::text};
 
 pub(crate) fn document(secret: &Value) -> String {
     let payload = BASE64_STANDARD.decode(text(&secret["data"]["payload"])).unwrap();

@@ -4,7 +4,7 @@ use confed_testbed::{config_map, propagation};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use crate::{shop::*, workloads::text};
+use crate::rollouts::{shop::*, workloads::text};
 
 /// A window that closed at the start of this minute, and opens in `seconds`.
 fn closed_for(seconds: i64) -> (Value, String) {

@@ -75,12 +75,12 @@ impl FleetOptions {
         Self { running: false, ..self }
     }
 
-    /// The fleet that all tests with the same options share. Keep to a namespace of your own, and
-    /// leave the operator, the servers and the MemberClusters alone.
-    pub async fn shared(self) -> Fleet {
-        static SHARED: Mutex<BTreeMap<FleetOptions, Arc<OnceCell<Fleet>>>> =
-            Mutex::new(BTreeMap::new());
-        let cell = SHARED.lock().entry(self.clone()).or_default().clone();
+    /// The fleet that all tests of `suite` with the same options share. Keep to a namespace of your
+    /// own, and leave the operator, the servers and the MemberClusters alone.
+    pub async fn shared(self, suite: &'static str) -> Fleet {
+        type Key = (&'static str, FleetOptions);
+        static SHARED: Mutex<BTreeMap<Key, Arc<OnceCell<Fleet>>>> = Mutex::new(BTreeMap::new());
+        let cell = SHARED.lock().entry((suite, self.clone())).or_default().clone();
         cell.get_or_init(|| self.private()).await.clone()
     }
 

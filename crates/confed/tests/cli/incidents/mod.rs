@@ -19,7 +19,7 @@ const CONFED: &str = env!("CARGO_BIN_EXE_confed");
 /// Compares a command's exit code and output with a snapshot, apart from what differs by run.
 macro_rules! assert_output {
     ($name:expr, $output:expr) => {{
-        let transcript = $crate::incidents::transcript(&$output);
+        let transcript = $crate::cli::incidents::transcript(&$output);
         insta::with_settings!({filters => vec![
             (r"\d{4}-\d\d-\d\dT[\d:.]+Z", "[time]"),
             (r"127\.0\.0\.1:\d+", "[address]"),
@@ -44,7 +44,7 @@ fn options() -> FleetOptions {
 
 /// The shared fleet, with the namespace `name` on its host. Names are fixed, for the snapshots' sake.
 async fn shared(name: &str) -> Fleet {
-    let fleet = options().allow_kind("Deployment.apps").shared().await;
+    let fleet = options().allow_kind("Deployment.apps").shared("cli").await;
     fleet.host.ensure_namespace(name).await;
     fleet
 }

@@ -21,7 +21,7 @@ use futures::future::join_all;
 use rig::Rig;
 use tokio::time::sleep;
 
-use crate::setup::QUIET;
+use crate::federation::setup::QUIET;
 
 /// The rounds of each slot in the short run.
 const SHORT_RUN: usize = 8;

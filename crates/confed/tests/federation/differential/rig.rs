@@ -37,7 +37,7 @@ pub(super) struct Rig {
 
 impl Rig {
     pub(super) async fn start(kinds: &[Kind]) -> Self {
-        let options = crate::setup::options().members(1).own_server(0).stopped();
+        let options = crate::federation::setup::options().members(1).own_server(0).stopped();
         let options = kinds.iter().fold(options, |all, kind| all.allow_kind(&kind.qualified()));
         let fleet = options.private().await;
         let (host, member) = (&**fleet.host, &fleet.members[0].server);

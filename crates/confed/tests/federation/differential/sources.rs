@@ -97,7 +97,10 @@ impl Case<'_> {
         if self.replace {
             source["replace"] = json!(true);
         }
-        let mut spec = crate::setup::spec(json!([source]), json!({"onConflict": self.on_conflict}));
+        let mut spec = crate::federation::setup::spec(
+            json!([source]),
+            json!({"onConflict": self.on_conflict}),
+        );
         if !self.overrides.is_empty() {
             let add = |(path, value): &(_, _)| json!({"op": "add", "path": path, "value": value});
             spec["overrides"] =

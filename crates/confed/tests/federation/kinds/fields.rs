@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::manifests::*;
-use crate::setup::*;
+use crate::federation::setup::*;
 
 const INSTANCE: &str = "app.kubernetes.io/instance";
 

@@ -3,7 +3,7 @@
 use confed_testbed::{Api, Fleet, FleetOptions};
 use serde_json::{Value, json};
 
-use crate::setup::*;
+use crate::federation::setup::*;
 
 const KINDS: [&str; 11] = [
     "DaemonSet.apps",
@@ -22,7 +22,7 @@ const KINDS: [&str; 11] = [
 /// A shared fleet of one member, and a namespace that both it and the host have.
 pub(crate) async fn common_kinds(prefix: &str) -> (Fleet, String) {
     let options = KINDS.into_iter().fold(options().members(1), FleetOptions::allow_kind);
-    let (fleet, namespace) = in_namespace(options.shared().await, prefix).await;
+    let (fleet, namespace) = in_namespace(options.shared("federation").await, prefix).await;
     fleet.members[0].ensure_namespace(&namespace).await;
     (fleet, namespace)
 }

@@ -8,7 +8,7 @@ use confed_testbed::{Admission, Fault, Webhook, config_map, eventually, propagat
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::{content::AWKWARD, setup::*};
+use crate::federation::{content::AWKWARD, setup::*};
 
 fn web(more: Value) -> Value {
     spec(json!([{"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}]), more)

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::manifests::*;
-use crate::setup::*;
+use crate::federation::setup::*;
 
 fn is_stalled(status: &Value, reason: &str) -> bool {
     let mut conditions = status["conditions"].as_array().into_iter().flatten();

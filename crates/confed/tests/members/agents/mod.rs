@@ -9,7 +9,7 @@ use confed_testbed::{
 use serde_json::json;
 
 use self::network::{Network, URL};
-use crate::{BINARY, MEMBER, assert_says, edit, federated_namespace, fleet, not_ready};
+use crate::members::{BINARY, MEMBER, assert_says, edit, federated_namespace, fleet, not_ready};
 
 async fn replica(fleet: &Fleet, port: &Port) -> Operator {
     fleet.operator.replica().argument(&format!("--tunnel-listen={}", port.address())).start().await

@@ -10,16 +10,11 @@ mod readiness;
 mod recovery;
 mod tokens;
 
-use std::time::Duration;
-
 use confed_testbed::{Api, Fleet, FleetOptions, NAMESPACE, condition, config_map, propagation};
 use serde_json::{Value, json};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_confed");
 const MEMBER: &str = "MemberCluster";
-
-/// How long a test looks for something that must not happen.
-const A_WHILE: Duration = Duration::from_millis(1500);
 
 fn fleet(members: usize) -> FleetOptions {
     Fleet::options(BINARY).members(members)
