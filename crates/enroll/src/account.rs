@@ -1,20 +1,14 @@
 //! The service account that join makes in a member, with its roles and bindings.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
 
 use confed_client::{Cause, Cluster, Deletion, Typed};
 use confed_cluster_registry::MEMBER_NAMESPACE;
 use confed_model::marks;
-use k8s_openapi::{
-    api::{
-        core::v1::{Namespace, ServiceAccount},
-        rbac::v1::{
-            ClusterRole, ClusterRoleBinding, PolicyRule, Role, RoleBinding, RoleRef, Subject,
-        },
-    },
-    jiff::Timestamp,
+use k8s_openapi::api::{
+    core::v1::{Namespace, ServiceAccount},
+    rbac::v1::{ClusterRole, ClusterRoleBinding, PolicyRule, Role, RoleBinding, RoleRef, Subject},
 };
-use secrecy::SecretString;
 
 use crate::{
     error::{During, Error},
@@ -30,15 +24,11 @@ const NAMESPACES: &str = "confed.dev/namespaces";
 /// The five objects that share the account's name, and a Role and a binding in each namespace that
 /// it is confined to.
 pub(crate) struct Account<'a> {
-    member: &'a Cluster,
-    name: String,
+    pub(crate) member: &'a Cluster,
+    pub(crate) name: &'a str,
 }
 
-impl<'a> Account<'a> {
-    pub(crate) fn new(member: &'a Cluster, name: String) -> Self {
-        Self { member, name }
-    }
-
+impl Account<'_> {
     /// Makes the account, and adds `rights` to whatever it was granted before. But if they are
     /// confined to some namespaces, it loses what it had elsewhere.
     ///
@@ -47,16 +37,14 @@ impl<'a> Account<'a> {
         let cluster_role = self.read::<ClusterRole>("").await?;
         let account = self.read::<ServiceAccount>(MEMBER_NAMESPACE).await?;
         let cluster_binding = self.read::<ClusterRoleBinding>("").await?;
-        let role = self.read::<Role>(MEMBER_NAMESPACE).await?;
-        let binding = self.read::<RoleBinding>(MEMBER_NAMESPACE).await?;
         let confined_to = rights.iter().filter_map(|right| right.namespace.as_deref());
         let confined_to: BTreeSet<_> = confined_to.filter(|it| *it != MEMBER_NAMESPACE).collect();
-        let mut roles = vec![(MEMBER_NAMESPACE, role, binding)];
-        for &namespace in &confined_to {
+        let mut roles = Vec::<(&str, Role, RoleBinding)>::new();
+        for namespace in [MEMBER_NAMESPACE].into_iter().chain(confined_to.iter().copied()) {
             roles.push((namespace, self.read(namespace).await?, self.read(namespace).await?));
         }
         for (namespace, ..) in &roles {
-            ensure_namespace_named(self.member, namespace).await?;
+            ensure_namespace(self.member, namespace).await?;
         }
         for left in namespaces_of(&cluster_role).filter(|it| !confined_to.contains(it)) {
             self.delete_role(left).await?;
@@ -69,13 +57,13 @@ impl<'a> Account<'a> {
         let role_ref = |kind: &str| RoleRef {
             api_group: RBAC.into(),
             kind: kind.into(),
-            name: self.name.clone(),
+            name: self.name.into(),
         };
         let subjects = Some(vec![Subject {
             api_group: None,
             kind: "ServiceAccount".into(),
             namespace: Some(MEMBER_NAMESPACE.into()),
-            name: self.name.clone(),
+            name: self.name.into(),
         }]);
         let edit = |role: &mut ClusterRole| {
             role.metadata.annotations.iter_mut().for_each(|it| _ = it.remove(NAMESPACES));
@@ -98,16 +86,18 @@ impl<'a> Account<'a> {
         Ok(())
     }
 
+    async fn get<K: Typed>(&self, namespace: &str) -> Result<Option<K>, Error> {
+        let step = format!("read {} in the member", K::key(namespace, self.name));
+        self.member.api(namespace).get(self.name).await.during(step)
+    }
+
     /// The stored object, or an empty one if there is none. Fails if join did not make it.
     async fn read<K: Typed + Default>(&self, namespace: &str) -> Result<K, Error> {
-        let (key, found) = (K::key(namespace, &self.name), self.member.api(namespace));
-        let mut object =
-            match found.get(&self.name).await.during(format!("read {key} in the member"))? {
-                Some(object) if !is_ours(&object) => {
-                    return Err(Error::ForeignObject(key.to_string()));
-                }
-                found => found.unwrap_or_else(|| K::named(&self.name)),
-            };
+        let found = self.get::<K>(namespace).await?;
+        if found.as_ref().is_some_and(|it| !is_ours(it)) {
+            return Err(Error::ForeignObject(K::key(namespace, self.name).to_string()));
+        }
+        let mut object = found.unwrap_or_else(|| K::named(self.name));
         object.meta_mut().namespace = (!namespace.is_empty()).then(|| namespace.into());
         Ok(object)
     }
@@ -128,26 +118,14 @@ impl<'a> Account<'a> {
             return Ok(found);
         }
         let namespace = found.meta().namespace.as_deref().unwrap_or_default();
-        let step = format!("write {} in the member", K::key(namespace, &self.name));
+        let step = format!("write {} in the member", K::key(namespace, self.name));
         self.member.api(namespace).save(&object).await.during(step)
-    }
-
-    /// A new token, and when it expires. The member may grant less than `lifetime`.
-    pub(crate) async fn token(
-        &self,
-        lifetime: Duration,
-    ) -> Result<(SecretString, Timestamp), Error> {
-        let status = self.member.api(MEMBER_NAMESPACE).create_token(&self.name, lifetime).await;
-        let status = status.during("get a token from the member")?;
-        Ok((status.token.into(), status.expiration_timestamp.0))
     }
 
     /// Deletes all its objects, with credentials other than the account's own. Returns whether the
     /// account was among them, which revokes every token that it was given.
     pub(crate) async fn remove(&self) -> Result<bool, Error> {
-        let role = self.member.api::<ClusterRole>("").get(&self.name).await;
-        let role =
-            role.during(format!("read {} in the member", ClusterRole::key("", &self.name)))?;
+        let role = self.get::<ClusterRole>("").await?;
         for namespace in role.iter().filter(|it| is_ours(*it)).flat_map(namespaces_of) {
             self.delete_role(namespace).await?;
         }
@@ -177,18 +155,14 @@ impl<'a> Account<'a> {
 
     /// Returns whether the object was there, and join's.
     async fn delete<K: Typed>(&self, namespace: &str) -> Result<bool, Error> {
-        let step = format!("delete {} in the member", K::key(namespace, &self.name));
-        let deletion = self.member.api::<K>(namespace).delete_if(&self.name, is_ours).await;
+        let step = format!("delete {} in the member", K::key(namespace, self.name));
+        let deletion = self.member.api::<K>(namespace).delete_if(self.name, is_ours).await;
         Ok(deletion.during(step)? == Deletion::Deleted)
     }
 }
 
-/// Creates confed's namespace in `member`. If it exists, that takes no right to create one.
-pub(crate) async fn ensure_namespace(member: &Cluster) -> Result<(), Error> {
-    ensure_namespace_named(member, MEMBER_NAMESPACE).await
-}
-
-async fn ensure_namespace_named(member: &Cluster, name: &str) -> Result<(), Error> {
+/// Creates the namespace `name` in `member`. If it exists, that takes no right to create one.
+pub(crate) async fn ensure_namespace(member: &Cluster, name: &str) -> Result<(), Error> {
     let step = || format!("create the namespace {name} in the member");
     match member.api::<Namespace>("").get(name).await.during(step())? {
         Some(_) => Ok(()),

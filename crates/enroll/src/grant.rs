@@ -9,7 +9,6 @@ use k8s_openapi::api::core::v1::Secret;
 use crate::{
     account::Account,
     error::{During, Error},
-    members,
     rights::{Access, Right, missing_rights},
     verify::identify,
 };
@@ -26,11 +25,6 @@ pub struct Shortfall {
     has_account: bool,
     has_agent: bool,
     is_checked: bool,
-}
-
-/// Every member, for [`Shortfall::of`].
-pub async fn stored_members(host: &Cluster) -> Result<Vec<StoredMember>, Error> {
-    members::list(host).await
 }
 
 impl Shortfall {
@@ -101,6 +95,6 @@ impl Shortfall {
             return Err(Error::WrongCluster(format!("the server {}", member.server())));
         }
         let rights = self.access.rights(host, &member).await?;
-        Account::new(&member, self.access.account()).grant(&rights).await
+        Account { member: &member, name: &self.access.account() }.grant(&rights).await
     }
 }

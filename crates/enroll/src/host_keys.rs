@@ -17,7 +17,7 @@ pub(crate) async fn ensure(host: &Cluster, namespace: &str) -> Result<HostKeys, 
         return Ok(keys);
     }
     let keys = HostKeys::generate();
-    match write(host, namespace, Secret::named(HOST_KEYS_SECRET), &keys).await {
+    match write(host, namespace, keys.store_in(Secret::named(HOST_KEYS_SECRET))).await {
         Err(error) if error.cause() == Some(Cause::AlreadyExists) => {
             Ok(existing(host, namespace).await?.1)
         }
@@ -29,7 +29,7 @@ pub(crate) async fn ensure(host: &Cluster, namespace: &str) -> Result<HostKeys, 
 pub async fn rotate_host_key(host: &Cluster, namespace: &str) -> Result<PublicKey, Error> {
     let (secret, mut keys) = existing(host, namespace).await?;
     keys.rotate();
-    write(host, namespace, secret, &keys).await?;
+    write(host, namespace, keys.store_in(secret)).await?;
     Ok(keys.current())
 }
 
@@ -63,7 +63,7 @@ pub async fn retire_host_keys(
             behind.join(", ")
         )));
     }
-    write(host, namespace, secret, &keys).await?;
+    write(host, namespace, keys.store_in(secret)).await?;
     Ok(retired)
 }
 
@@ -83,12 +83,7 @@ async fn read(host: &Cluster, namespace: &str) -> Result<Option<(Secret, HostKey
     Ok(Some((secret, keys)))
 }
 
-async fn write(
-    host: &Cluster,
-    namespace: &str,
-    secret: Secret,
-    keys: &HostKeys,
-) -> Result<(), Error> {
-    let saved = host.api(namespace).save_with_namespace(&keys.store_in(secret)).await;
+async fn write(host: &Cluster, namespace: &str, secret: Secret) -> Result<(), Error> {
+    let saved = host.api(namespace).save_with_namespace(&secret).await;
     saved.map(drop).during("write the host's key")
 }

@@ -2,9 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use confed_api::{API_VERSION, member_key};
 use confed_client::{Cluster, Typed};
-use confed_model::{Action, Operation};
 use confed_tunnel::{Enrolment, HOST_KEYS_SECRET, Token, TunnelUrl, is_enrolment};
 use k8s_openapi::{api::core::v1::Secret, jiff::Timestamp};
 use serde_json::json;
@@ -13,7 +11,7 @@ use crate::{
     error::{During, Error},
     host_keys,
     join::{check_name, check_namespaces},
-    members::MemberList,
+    members::{MemberList, read_secret},
 };
 
 /// Whom to invite.
@@ -57,11 +55,9 @@ pub async fn invite(host: &Cluster, options: &InviteOptions) -> Result<Invited, 
     let expires = expires.filter(|_| !options.lifetime.is_zero());
     let expires = expires.ok_or_else(|| Error::Unusable("give a lifetime such as 1h".into()))?;
     let members = MemberList::read(host, name).await?;
-    let exists = members.own.is_some();
-    let secret_name =
-        members.own.as_ref().map_or(name, |own| &own.member.spec.credentials.secret_name);
-    let (key, secrets) = (Secret::key(namespace, secret_name), host.api::<Secret>(namespace));
-    let secret = secrets.get(secret_name).await.during(format!("read {key} on the host"))?;
+    let (exists, secret_name) = (members.own.is_some(), members.secret_name());
+    let key = Secret::key(namespace, secret_name);
+    let secret = read_secret(host, &key).await?;
     let is_other = secret.as_ref().is_some_and(|it| !is_enrolment(it));
     if is_other && exists {
         return Err(Error::Unusable(format!(
@@ -74,7 +70,9 @@ pub async fn invite(host: &Cluster, options: &InviteOptions) -> Result<Invited, 
             "{key} on the host has another use, and is left alone; choose another name"
         )));
     }
-    let registration = registration(options, secret_name, exists);
+    let spec = json!({"credentials": {"secretName": secret_name}});
+    let member = json!({"metadata": {"labels": options.labels}, "spec": spec});
+    let registration = members.registration(member, &options.member_namespaces);
     host.execute(&registration.clone().dry_run()).await.during("register the member")?;
 
     let keys = host_keys::ensure(host, namespace).await?;
@@ -84,23 +82,7 @@ pub async fn invite(host: &Cluster, options: &InviteOptions) -> Result<Invited, 
     let (enrolment, token) =
         Enrolment::invite(secret_name, options.url.clone(), &keys, expires, earlier.as_ref());
     let secret = enrolment.store_in(secret.unwrap_or_else(|| Secret::named(secret_name)));
-    secrets.save(&secret).await.during(format!("write {key} on the host"))?;
+    host.api(namespace).save(&secret).await.during(format!("write {key} on the host"))?;
     host.execute(&registration).await.during("register the member")?;
     Ok(Invited { token, expires, replaces_agent: enrolment.agent_key().is_some() })
-}
-
-/// The write that makes the MemberCluster, or adds to it.
-fn registration(options: &InviteOptions, secret_name: &str, exists: bool) -> Operation {
-    let mut member = json!({
-        "apiVersion": API_VERSION,
-        "kind": "MemberCluster",
-        "metadata": {"name": options.name, "labels": options.labels},
-        "spec": {"credentials": {"secretName": secret_name}},
-    });
-    if !options.member_namespaces.is_empty() {
-        member["spec"]["namespaces"] = json!(options.member_namespaces);
-    }
-    let body = member.to_string().into();
-    let action = if exists { Action::Patch(body) } else { Action::Create(body) };
-    Operation::new(member_key(&options.name), action)
 }

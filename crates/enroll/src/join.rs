@@ -2,17 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use confed_api::{API_VERSION, GoDuration, member_key};
+use confed_api::GoDuration;
 use confed_client::{Cause, Cluster};
 use confed_cluster_registry::{JOINED_CLUSTER_ID, MEMBER_NAMESPACE, RENEWED, StoredMember};
-use confed_model::{Action, Operation};
 use k8s_openapi::jiff::Timestamp;
+use kube::config::AuthInfo;
 use serde_json::{Value, json};
 
 use crate::{
     account::{self, Account},
     error::{During, Error},
-    kubeconfig::{self, User},
+    kubeconfig,
     members::{JOINED_AS, KEPT, MemberList},
     rights::{Access, CONSUMER_KINDS, RESTARTS_WORKLOADS, Right, missing_rights},
     route::Route,
@@ -37,7 +37,7 @@ pub enum Credentials {
 }
 
 /// How to join a member. What is `None` stays as it was at an earlier join.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct JoinOptions {
     /// The member's name.
@@ -65,18 +65,7 @@ pub struct JoinOptions {
 impl JoinOptions {
     /// Joins `name` with a service account, and no labels.
     pub fn new(name: &str, namespace: &str, access: Access) -> Self {
-        Self {
-            name: name.to_owned(),
-            namespace: namespace.to_owned(),
-            access,
-            labels: BTreeMap::new(),
-            allowed_namespaces: None,
-            server: None,
-            reset_connection: false,
-            credentials: Credentials::default(),
-            token_lifetime: None,
-            secret_name: None,
-        }
+        Self { name: name.to_owned(), namespace: namespace.to_owned(), access, ..Self::default() }
     }
 }
 
@@ -122,7 +111,8 @@ pub async fn join(
         _ => {}
     }
     let secret = CredentialsSecret::find(host, &member_list, options).await?;
-    let registration = registration(options, &id, &secret, member_list.own.is_some());
+    let fields = member_fields(options, &id, &secret, member_list.own.is_none());
+    let registration = member_list.registration(fields, &options.access.namespaces);
     host.execute(&registration.clone().dry_run()).await.during("register the member")?;
     let rights = options.access.rights(host, &member).await?;
 
@@ -190,28 +180,20 @@ fn check(options: &JoinOptions) -> Result<(), Error> {
     }))
 }
 
-/// The write that makes the MemberCluster, or adds to it.
-fn registration(
+/// What a join sets in the MemberCluster.
+fn member_fields(
     options: &JoinOptions,
     id: &str,
     secret: &CredentialsSecret,
-    exists: bool,
-) -> Operation {
+    is_new: bool,
+) -> Value {
+    let annotations = json!({JOINED_CLUSTER_ID: id, JOINED_AS: options.access.federation});
     let mut member = json!({
-        "apiVersion": API_VERSION,
-        "kind": "MemberCluster",
-        "metadata": {
-            "name": options.name,
-            "labels": options.labels,
-            "annotations": {JOINED_CLUSTER_ID: id, JOINED_AS: options.access.federation},
-        },
+        "metadata": {"labels": options.labels, "annotations": annotations},
         "spec": {"credentials": {"secretName": secret.key.name(), "key": secret.entry, "provider": null}},
     });
-    if let Some(names) = options.allowed_namespaces.as_ref().filter(|_| !exists) {
+    if let Some(names) = options.allowed_namespaces.as_ref().filter(|_| is_new) {
         member["spec"]["allowedNamespaces"] = allowed_namespaces(names);
-    }
-    if !options.access.namespaces.is_empty() {
-        member["spec"]["namespaces"] = json!(options.access.namespaces);
     }
     if options.access.flow_control {
         member["spec"]["flowControl"] = true.into();
@@ -223,9 +205,7 @@ fn registration(
     if options.access.restart_workloads {
         member["metadata"]["annotations"][RESTARTS_WORKLOADS] = "true".into();
     }
-    let body = member.to_string().into();
-    let action = if exists { Action::Patch(body) } else { Action::Create(body) };
-    Operation::new(member_key(&options.name), action)
+    member
 }
 
 /// A member's `spec.allowedNamespaces` that admits just `names`.
@@ -254,17 +234,20 @@ impl Join<'_> {
             );
         }
         rights.extend(self.options.access.account_rights());
-        let account = Account::new(&self.member, self.options.access.account());
-        account.grant(&rights).await?;
+        let name = self.options.access.account();
+        Account { member: &self.member, name: &name }.grant(&rights).await?;
 
         let earlier = self.secret.choice(TOKEN_LIFETIME).and_then(|text| text.parse().ok());
         let lifetime = self.options.token_lifetime.or(earlier).unwrap_or(DEFAULT_LIFETIME);
-        let (token, expires) = account.token(lifetime.get()).await?;
+        let issued = self.member.api(MEMBER_NAMESPACE).create_token(&name, lifetime.get()).await;
+        let issued = issued.during("get a token from the member")?;
+        let expires = issued.expiration_timestamp.0;
         if expires.duration_since(Timestamp::now()).unsigned_abs() < lifetime.get() / 2 {
             joined.warnings.push(format!("the member limits tokens to less than {lifetime}"));
         }
         joined.expires = Some(expires);
-        self.store(&User::with_token(&token), RENEWED, joined).await.map(drop)
+        let user = AuthInfo { token: Some(issued.token.into()), ..AuthInfo::default() };
+        self.store(&user, RENEWED, joined).await.map(drop)
     }
 
     async fn with_kept(&self, rights: &[Right], joined: &mut Joined) -> Result<(), Error> {
@@ -278,9 +261,9 @@ impl Join<'_> {
             }
             verify::leads_to(&self.id, &self.secret.kubeconfig()?, &name.to_string()).await?
         } else {
-            self.store(&User::kept_from(&self.config)?, KEPT, joined).await?
+            self.store(&kubeconfig::own_credentials(&self.config)?, KEPT, joined).await?
         };
-        if let Err(error) = account::ensure_namespace(&self.member).await {
+        if let Err(error) = account::ensure_namespace(&self.member, MEMBER_NAMESPACE).await {
             joined.warnings.push(error.to_string());
         }
         match missing_rights(&member, rights).await {
@@ -295,7 +278,12 @@ impl Join<'_> {
     }
 
     /// Proves that `user` works, and stores it. Returns a connection as that user.
-    async fn store(&self, user: &User, mark: &str, joined: &mut Joined) -> Result<Cluster, Error> {
+    async fn store(
+        &self,
+        user: &AuthInfo,
+        mark: &str,
+        joined: &mut Joined,
+    ) -> Result<Cluster, Error> {
         let own = Route::of(&self.config);
         let earlier = self.secret.earlier_route(&own, self.is_known);
         let to_keep = earlier.as_ref().filter(|_| !self.options.reset_connection);

@@ -13,16 +13,15 @@ mod route;
 mod secret;
 mod takeover;
 mod unjoin;
-mod unjoin_agent;
 mod verify;
 
 pub use error::{During, Error};
-pub use grant::{Shortfall, stored_members};
+pub use grant::Shortfall;
 pub use host_keys::{retire_host_keys, rotate_host_key};
 pub use invite::{InviteOptions, Invited, invite};
 pub use join::{Credentials, JoinOptions, Joined, allowed_namespaces, join};
 pub use kubeconfig::document as kubeconfig_document;
-pub use members::{KEPT, await_ready, member_names};
+pub use members::{KEPT, await_ready, member_names, read_secret, stored_members};
 pub use rights::{Access, RBAC, Right, missing_rights};
 pub use secret::Rejoin;
 pub use takeover::{Takeover, takeover};

@@ -2,11 +2,16 @@
 
 use std::time::Duration;
 
-use confed_api::{MemberCluster, conditions, conditions::Condition, member_key, member_kind};
+use confed_api::{
+    API_VERSION, MemberCluster,
+    conditions::{self, Condition},
+    member_key, member_kind,
+};
 use confed_client::{Cause, Cluster, Query, Typed};
 use confed_cluster_registry::{RENEWED, StoredMember, served_member};
-use confed_model::{Reason, marks};
+use confed_model::{Action, ObjectKey, Operation, Reason, marks};
 use k8s_openapi::api::core::v1::Secret;
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use crate::{
@@ -24,8 +29,13 @@ pub(crate) fn made_by_join(secret: &Secret) -> bool {
     matches!(secret.label(marks::INTERNAL), Some(RENEWED | KEPT))
 }
 
+/// The Secret at `key` on the host, if there is one.
+pub async fn read_secret(host: &Cluster, key: &ObjectKey) -> Result<Option<Secret>, Error> {
+    host.api(key.namespace()).get(key.name()).await.during(format!("read {key} on the host"))
+}
+
 /// Every MemberCluster on the host.
-pub(crate) async fn list(host: &Cluster) -> Result<Vec<StoredMember>, Error> {
+pub async fn stored_members(host: &Cluster) -> Result<Vec<StoredMember>, Error> {
     let mut all = Vec::new();
     match host.list(&Query::new(member_kind()), |it| all.push(StoredMember::of(&it))).await {
         Err(error) if error.cause() == Cause::KindMissing => Err(Error::NotInstalled),
@@ -35,20 +45,38 @@ pub(crate) async fn list(host: &Cluster) -> Result<Vec<StoredMember>, Error> {
 
 /// The names of all members.
 pub async fn member_names(host: &Cluster) -> Result<Vec<String>, Error> {
-    Ok(list(host).await?.iter().map(|it| it.name().to_owned()).collect())
+    Ok(stored_members(host).await?.iter().map(|it| it.name().to_owned()).collect())
 }
 
 /// One member, if it exists, and all the others.
 pub(crate) struct MemberList {
+    name: String,
     pub(crate) own: Option<StoredMember>,
     others: Vec<StoredMember>,
 }
 
 impl MemberList {
     pub(crate) async fn read(host: &Cluster, name: &str) -> Result<Self, Error> {
-        let mut others = list(host).await?;
+        let mut others = stored_members(host).await?;
         let own = others.extract_if(.., |member| member.name() == name).next();
-        Ok(Self { own, others })
+        Ok(Self { name: name.to_owned(), own, others })
+    }
+
+    /// The name of the Secret that the member has, or else gets by default.
+    pub(crate) fn secret_name(&self) -> &str {
+        self.own.as_ref().map_or(&self.name, |own| &own.member.spec.credentials.secret_name)
+    }
+
+    /// The write that makes the MemberCluster of `member`'s fields, or adds them to it. Unless
+    /// `namespaces` is empty, the member is confined to them.
+    pub(crate) fn registration(&self, mut member: Value, namespaces: &[String]) -> Operation {
+        (member["apiVersion"], member["kind"]) = (API_VERSION.into(), "MemberCluster".into());
+        member["metadata"]["name"] = json!(self.name);
+        if !namespaces.is_empty() {
+            member["spec"]["namespaces"] = json!(namespaces);
+        }
+        let action = if self.own.is_some() { Action::Patch } else { Action::Create };
+        Operation::new(member_key(&self.name), action(member.to_string().into()))
     }
 
     /// The name of another member that is the cluster `id`.

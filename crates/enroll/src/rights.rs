@@ -1,6 +1,6 @@
 //! The rights that confed needs in a member, and nothing more.
 
-use std::fmt;
+use std::{collections::BTreeSet, fmt};
 
 use confed_api::MemberCluster;
 use confed_client::{Cause, Cluster};
@@ -32,7 +32,7 @@ const PVCS: &str = "persistentvolumeclaims";
 const WORKLOADS: [&str; 3] = ["deployments", "statefulsets", "daemonsets"];
 
 /// What confed is to do in a member.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Access {
     /// The installation's name.
@@ -68,15 +68,7 @@ pub struct Right {
 impl Access {
     /// Access for `federation` to copy ConfigMaps, Secrets and `kinds`.
     pub fn new(federation: &str, kinds: &[Kind]) -> Self {
-        let (federation, kinds) = (federation.to_owned(), kinds.to_vec());
-        Self {
-            federation,
-            kinds,
-            flow_control: false,
-            restart_workloads: false,
-            consumer_kinds: Vec::new(),
-            namespaces: Vec::new(),
-        }
+        Self { federation: federation.to_owned(), kinds: kinds.to_vec(), ..Self::default() }
     }
 
     /// What `member` needs, by its spec and by how it was joined.
@@ -101,7 +93,7 @@ impl Access {
     /// A kind that the member does not serve yet is looked up on `host`.
     pub async fn rights(&self, host: &Cluster, member: &Cluster) -> Result<Vec<Right>, Error> {
         let is_confined = !self.namespaces.is_empty();
-        let mut rights = Rights { all: Vec::new(), namespaces: &self.namespaces };
+        let mut rights = Rights { all: BTreeSet::new(), namespaces: &self.namespaces };
         for kind in [Kind::config_map(), Kind::secret()].iter().chain(&self.kinds) {
             if is_confined && member.resource(kind, None).await.is_ok_and(|it| !it.namespaced) {
                 continue;
@@ -116,14 +108,12 @@ impl Access {
                     rights.add(RBAC, "clusterroles", &["bind"]);
                     rights.add(RBAC, "roles", &["bind"]);
                 }
-                ("apps", "Deployment" | "StatefulSet" | "ReplicaSet" | "DaemonSet") => {
-                    rights.add("autoscaling", "horizontalpodautoscalers", &["list"]);
-                }
-                // It may have a scale subresource.
-                _ if !is_built_in(kind) => {
-                    rights.add("autoscaling", "horizontalpodautoscalers", &["list"]);
-                }
                 _ => {}
+            }
+            let scalable = ["Deployment", "StatefulSet", "ReplicaSet", "DaemonSet"];
+            // A custom kind may have a scale subresource.
+            if group == "apps" && scalable.contains(&kind.name()) || !is_built_in(kind) {
+                rights.add("autoscaling", "horizontalpodautoscalers", &["list"]);
             }
         }
         if is_confined {
@@ -169,14 +159,9 @@ impl Access {
         let (namespace, group) = (Some(MEMBER_NAMESPACE), "coordination.k8s.io");
         let claim = claim_name(&self.federation);
         rights.add_at(namespace, group, "leases", None, &["create"]);
-        rights.add_at(
-            namespace,
-            group,
-            "leases",
-            Some(&claim),
-            &[READ, &["update", "delete"]].concat(),
-        );
-        Ok(rights.sorted())
+        let verbs = [READ, &["update", "delete"]].concat();
+        rights.add_at(namespace, group, "leases", Some(&claim), &verbs);
+        Ok(Vec::from_iter(rights.all))
     }
 
     /// Whether copies are kept right without `right`: it serves to check or recover workloads in a
@@ -200,7 +185,7 @@ impl Access {
         rights.add_at(namespace, "", "serviceaccounts/token", name, &["create"]);
         rights.add_at(namespace, "", "serviceaccounts", name, &["get", "delete"]);
         rights.add_at(None, RBAC, "clusterroles", name, &["get", "delete"]);
-        rights.sorted()
+        Vec::from_iter(rights.all)
     }
 }
 
@@ -240,7 +225,7 @@ async fn plural_in_chart(kind: &Kind, host: &Cluster) -> String {
 
 #[derive(Default)]
 struct Rights<'a> {
-    all: Vec<Right>,
+    all: BTreeSet<Right>,
     namespaces: &'a [String],
 }
 
@@ -270,12 +255,6 @@ impl Rights<'_> {
             name: name.map(str::to_owned),
             verb: verb.to_owned(),
         }));
-    }
-
-    fn sorted(mut self) -> Vec<Right> {
-        self.all.sort();
-        self.all.dedup();
-        self.all
     }
 }
 
@@ -311,10 +290,9 @@ impl Right {
             verbs: vec![self.verb.clone()],
             non_resource_urls: None,
         };
-        match rules
-            .iter_mut()
-            .find(|it| **it == PolicyRule { verbs: it.verbs.clone(), ..wanted.clone() })
-        {
+        let is_same_target =
+            |it: &PolicyRule| *it == PolicyRule { verbs: it.verbs.clone(), ..wanted.clone() };
+        match rules.iter_mut().find(|it| is_same_target(it)) {
             Some(rule) if rule.verbs.contains(&self.verb) => {}
             Some(rule) => rule.verbs.extend(wanted.verbs),
             None => rules.push(wanted),

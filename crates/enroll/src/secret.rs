@@ -12,7 +12,7 @@ use secrecy::{ExposeSecret, SecretString};
 use crate::{
     Credentials, JoinOptions,
     error::{During, Error},
-    members::{self, KEPT, MemberList},
+    members::{self, KEPT, MemberList, read_secret},
     route::Route,
 };
 
@@ -83,10 +83,9 @@ impl CredentialsSecret {
     ) -> Result<Self, Error> {
         let member = member_list.own.as_ref().map(|own| &*own.member);
         let earlier = member.map(|it| &it.spec.credentials);
-        let name = options.secret_name.as_ref().or(earlier.map(|it| &it.secret_name));
-        let key = Secret::key(&options.namespace, name.unwrap_or(&options.name));
-        let existing = host.api(key.namespace()).get(key.name()).await;
-        let existing = existing.during(format!("read {key} on the host"))?;
+        let name = options.secret_name.as_deref().unwrap_or(member_list.secret_name());
+        let key = Secret::key(&options.namespace, name);
+        let existing = read_secret(host, &key).await?;
         if existing.as_ref().is_some_and(confed_tunnel::is_enrolment) {
             return Err(Error::Unusable(format!(
                 "{0} has an agent; to reach it directly, run `confed unjoin {0}` first, which keeps \
@@ -109,11 +108,7 @@ impl CredentialsSecret {
         }
         let entry = earlier.map_or("kubeconfig", |it| &it.key).to_owned();
         let replaced = match earlier.map(|it| &it.secret_name).filter(|it| *it != key.name()) {
-            Some(name) => {
-                let replaced = host.api(key.namespace()).get(name).await;
-                replaced
-                    .during(format!("read {} on the host", Secret::key(key.namespace(), name)))?
-            }
+            Some(name) => read_secret(host, &Secret::key(key.namespace(), name)).await?,
             None => None,
         };
         Ok(Self { key, entry, is_foreign, existing, replaced })

@@ -43,7 +43,7 @@ pub async fn takeover(
     }
     let deadline = Instant::now() + timeout;
     while !waiting.is_empty() {
-        let members = members::list(host).await?;
+        let members = members::stored_members(host).await?;
         let is_late = Instant::now() >= deadline;
         waiting.retain(|&name| {
             let stored = members.iter().find(|member| member.name() == name);
