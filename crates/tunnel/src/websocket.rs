@@ -30,7 +30,7 @@ pub(crate) fn config() -> WebSocketConfig {
 
 /// The bytes of a WebSocket's binary messages.
 pub(crate) struct ByteStream<S> {
-    socket: WebSocketStream<S>,
+    pub(crate) socket: WebSocketStream<S>,
     unread: Bytes,
 }
 

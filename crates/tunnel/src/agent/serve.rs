@@ -6,17 +6,18 @@ use bytes::Bytes;
 use confed_client::{Cluster, Io};
 use http::{Method, Request, Response, StatusCode};
 use http_body_util::Empty;
-use hyper::{body::Incoming, rt::Executor, server::conn::http2, service::service_fn};
+use hyper::{body::Incoming, server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     time::timeout,
 };
+use tokio_util::sync::CancellationToken;
 
 use super::forward::forward;
 use crate::{
+    executor::ScopedExecutor,
     protocol::{MOST_STREAMS, PING, STREAM_WINDOW, TUNNEL_WINDOW},
-    scope::Scope,
 };
 
 /// As many as an API server allows on one connection.
@@ -32,8 +33,8 @@ const SILENT: &str = "the operator went silent";
 
 /// Serves `tunnel` until it ends, and returns why. No request outlives it.
 pub(super) async fn serve(tunnel: Box<dyn Io>, member: &Cluster) -> String {
-    let (scope, member) = (Scope::default(), member.clone());
-    let _tasks = scope.guard();
+    let (scope, member) = (CancellationToken::new(), member.clone());
+    let _tasks = scope.clone().drop_guard();
     let mut http = server(&scope);
     http.keep_alive_interval(PING)
         .keep_alive_timeout(PING)
@@ -49,7 +50,8 @@ pub(super) async fn serve(tunnel: Box<dyn Io>, member: &Cluster) -> String {
         let mut response = Response::new(Empty::<Bytes>::new());
         // The target of the CONNECT is ignored: there is only one place to go.
         if request.method() == Method::CONNECT {
-            scope.execute(serve_connection(request, member.clone(), scope.child()));
+            let serving = serve_connection(request, member.clone(), scope.child_token());
+            tokio::spawn(scope.clone().run_until_cancelled_owned(serving));
         } else {
             *response.status_mut() = StatusCode::METHOD_NOT_ALLOWED;
         }
@@ -61,8 +63,8 @@ pub(super) async fn serve(tunnel: Box<dyn Io>, member: &Cluster) -> String {
     }
 }
 
-async fn serve_connection(connect: Request<Incoming>, member: Cluster, scope: Scope) {
-    let _tasks = scope.guard();
+async fn serve_connection(connect: Request<Incoming>, member: Cluster, scope: CancellationToken) {
+    let _tasks = scope.clone().drop_guard();
     let Ok(connection) = hyper::upgrade::on(connect).await else { return };
     let service = service_fn(move |request| {
         let member = member.clone();
@@ -73,8 +75,8 @@ async fn serve_connection(connect: Request<Incoming>, member: Cluster, scope: Sc
     http.serve_connection(connection, service).await.ok();
 }
 
-fn server(scope: &Scope) -> http2::Builder<Scope> {
-    let mut http = http2::Builder::new(scope.clone());
+fn server(scope: &CancellationToken) -> http2::Builder<ScopedExecutor> {
+    let mut http = http2::Builder::new(ScopedExecutor(scope.clone()));
     http.timer(TokioTimer::new()).auto_date_header(false).max_send_buf_size(SEND_BUFFER);
     http
 }

@@ -1,12 +1,6 @@
 //! Deciding what a peer's key allows, and serving it.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
-};
+use std::time::Duration;
 
 use confed_client::Error;
 use jiff::Timestamp;
@@ -61,8 +55,7 @@ async fn authenticate(hub: &Shared, stream: TcpStream) -> Option<(Peer, PublicKe
             return None;
         }
     };
-    let admitted = Arc::<AtomicBool>::default();
-    let peer = handshake::accept(stream, admitted.clone(), &tls).await.inspect_err(|error| {
+    let peer = handshake::accept(stream, &tls).await.inspect_err(|error| {
         hub.metrics.refused("HandshakeFailed");
         tracing::debug!(%error, "a handshake on the tunnel's port failed");
     });
@@ -75,7 +68,7 @@ async fn authenticate(hub: &Shared, stream: TcpStream) -> Option<(Peer, PublicKe
         Hello::Command { member } => judge_command(hub, member, peer.key),
     };
     let Err(verdict) = judged else {
-        admitted.store(true, Ordering::Relaxed);
+        peer.lift_byte_limit();
         return Some((peer, tls.current()));
     };
     if let Verdict::Refused { reason } = &verdict {
@@ -143,7 +136,8 @@ async fn splice(
         }
         Ok(())
     };
-    session.scope.run(timeout(LONGEST_COMMAND, relay)).await.and_then(Result::ok).unwrap_or(Ok(()))
+    let relayed = session.scope.run_until_cancelled(timeout(LONGEST_COMMAND, relay)).await;
+    relayed.and_then(Result::ok).unwrap_or(Ok(()))
 }
 
 /// Whether the verdict was sent.

@@ -113,7 +113,9 @@ impl Directory {
 
     /// An earlier tunnel gives way: it is most likely dead, and not known to be yet.
     pub(super) fn connect(&mut self, name: &str, session: Arc<Session>) {
-        self.update(name, |entry| entry.session.replace(session).iter().for_each(|old| old.cut()));
+        self.update(name, |entry| {
+            entry.session.replace(session).inspect(|old| old.scope.cancel());
+        });
     }
 
     pub(super) fn disconnect(&mut self, name: &str, session: &Arc<Session>) {
@@ -152,7 +154,7 @@ impl Directory {
             entry.routes > 0 && Some(it.agent_key) == agent_key && Some(it.announced) == host_key
         };
         if let Some(session) = entry.session.take_if(|it| !is_allowed(it)) {
-            session.cut();
+            session.scope.cancel();
             entry.last_seen = Some(Instant::now());
         }
         entry.changes.send_replace(());

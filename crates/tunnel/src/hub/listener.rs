@@ -52,7 +52,7 @@ async fn run(listener: TcpListener, hub: Arc<Mutex<Weak<Shared>>>) {
     loop {
         let stream = accept(&listener).await;
         let pending = Pending::enter(&all);
-        let leading = hub.lock().upgrade().filter(|hub| !hub.scope.has_ended());
+        let leading = hub.lock().upgrade().filter(|hub| !hub.scope.is_cancelled());
         match leading {
             Some(hub) => hand_over(&hub, stream, pending),
             None => drop(tokio::spawn(pending.bound(handshake::turn_away(stream, STANDBY)))),
@@ -66,7 +66,7 @@ fn hand_over(hub: &Arc<Shared>, stream: TcpStream, pending: Pending) {
     let own = hub.clone();
     hub.runtime.spawn(async move {
         if let Ok(stream) = TcpStream::from_std(stream) {
-            own.scope.run(admission::serve(&own, stream, pending)).await;
+            own.scope.run_until_cancelled(admission::serve(&own, stream, pending)).await;
         }
     });
 }

@@ -17,11 +17,11 @@ use hyper::rt::Executor;
 use parking_lot::Mutex;
 use prometheus::Registry;
 use tokio::runtime::Handle;
-use tokio_util::sync::DropGuard;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use self::{directory::Directory, metrics::Metrics};
 pub use self::{listener::Listener, route::Route};
-use crate::scope::Scope;
+use crate::executor::ScopedExecutor;
 
 /// Serves the peers that reach a [`Listener`], for one term as leader. Dropping it cuts them all.
 pub struct Hub {
@@ -37,7 +37,8 @@ struct Shared {
     metrics: Metrics,
     /// Handshakes and tunnels run here, not on the runtime that accepts, which holds the Lease.
     runtime: Handle,
-    scope: Scope,
+    /// Cancelled when the hub is dropped.
+    scope: CancellationToken,
 }
 
 impl Hub {
@@ -51,14 +52,15 @@ impl Hub {
             directory: Mutex::new(Directory::new()),
             metrics: Metrics::register(metrics),
             runtime: Handle::current(),
-            scope: Scope::default(),
+            scope: CancellationToken::new(),
         });
         // The watch metrics of `metrics` belong to the reconciler.
         let unexposed = WatchMetrics::register(&Registry::new());
-        shared.scope.execute(secrets::follow(shared.clone(), unexposed));
-        shared.scope.execute(secrets::renew_command_keys(shared.clone()));
+        let tasks = ScopedExecutor(shared.scope.clone());
+        tasks.execute(secrets::follow(shared.clone(), unexposed));
+        tasks.execute(secrets::renew_command_keys(shared.clone()));
         listener.serve_with(&shared);
-        Self { _running: shared.scope.guard(), shared }
+        Self { _running: tasks.0.drop_guard(), shared }
     }
 
     /// The way to the agent whose enrolment is in the Secret `name`.

@@ -1,31 +1,15 @@
-//! The bounds on peers that have not proved a known key: in number, in time and in bytes.
+//! The bounds on peers that have not proved a known key: in number and in time.
 
-use std::{
-    collections::BTreeMap,
-    io,
-    pin::Pin,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    task::{Context, Poll, ready},
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use parking_lot::Mutex;
-use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
-    net::TcpStream,
-    time::{Instant, timeout_at},
-};
-use tokio_util::sync::DropGuard;
+use tokio::time::{Instant, timeout_at};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::{protocol::HANDSHAKE_TIMEOUT, scope::Scope};
+use crate::protocol::HANDSHAKE_TIMEOUT;
 
 /// Enough for a thousand agents that dial at the same moment.
 const MOST_PENDING: usize = 1024;
-
-/// A handshake takes about 1 KiB, besides the headers that proxies add.
-const MOST_BYTES: usize = 16 << 10;
 
 /// The connections in their handshake, oldest first.
 #[derive(Default)]
@@ -38,7 +22,7 @@ pub(super) struct PendingPeers {
 pub(super) struct Pending {
     all: Arc<Mutex<PendingPeers>>,
     id: u64,
-    scope: Scope,
+    scope: CancellationToken,
     deadline: Instant,
 }
 
@@ -46,72 +30,25 @@ impl Pending {
     /// If there is no room, the oldest peer is dropped. Turning away the newest would let idle
     /// connections lock every agent out.
     pub(super) fn enter(all: &Arc<Mutex<PendingPeers>>) -> Self {
-        let (mut locked, scope) = (all.lock(), Scope::default());
+        let (mut locked, scope) = (all.lock(), CancellationToken::new());
         if locked.peers.len() >= MOST_PENDING {
             locked.peers.pop_first();
         }
         let id = locked.next;
         locked.next += 1;
-        locked.peers.insert(id, scope.guard());
+        locked.peers.insert(id, scope.clone().drop_guard());
         Self { all: all.clone(), id, scope, deadline: Instant::now() + HANDSHAKE_TIMEOUT }
     }
 
     /// `None` if `handshake` runs out of time, or loses its place.
     pub(super) async fn bound<F: Future>(self, handshake: F) -> Option<F::Output> {
-        self.scope.run(timeout_at(self.deadline, handshake)).await?.ok()
+        self.scope.run_until_cancelled(timeout_at(self.deadline, handshake)).await?.ok()
     }
 }
 
 impl Drop for Pending {
     fn drop(&mut self) {
         self.all.lock().peers.remove(&self.id);
-    }
-}
-
-/// A stream that fails once it has given [`MOST_BYTES`], unless its peer is admitted by then.
-pub(super) struct Metered {
-    stream: TcpStream,
-    left: usize,
-    admitted: Arc<AtomicBool>,
-}
-
-impl Metered {
-    pub(super) fn new(stream: TcpStream, admitted: Arc<AtomicBool>) -> Self {
-        Self { stream, left: MOST_BYTES, admitted }
-    }
-}
-
-impl AsyncRead for Metered {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        if self.left == 0 && !self.admitted.load(Ordering::Relaxed) {
-            return Poll::Ready(Err(io::Error::other("the handshake is too long")));
-        }
-        let before = buffer.filled().len();
-        ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
-        self.left = self.left.saturating_sub(buffer.filled().len() - before);
-        Poll::Ready(Ok(()))
-    }
-}
-
-impl AsyncWrite for Metered {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(cx, bytes)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
     }
 }
 

@@ -9,20 +9,21 @@ use http_body_util::Empty;
 use hyper::client::conn::http2::{self, SendRequest};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio_util::sync::CancellationToken;
 
 use super::{Shared, handshake::PeerIo};
 use crate::{
     PublicKey,
+    executor::ScopedExecutor,
     protocol::{MOST_COMMANDS, PING, STREAM_WINDOW, TUNNEL_WINDOW},
-    scope::Scope,
 };
 
 pub(super) struct Session {
     pub(super) agent_key: PublicKey,
     /// The host key that the agent was told to pin.
     pub(super) announced: PublicKey,
-    /// Ends with the tunnel.
-    pub(super) scope: Scope,
+    /// Cancelled when the tunnel ends. Cancelling it closes the tunnel, and every connection in it.
+    pub(super) scope: CancellationToken,
     sender: SendRequest<Empty<Bytes>>,
     commands: Semaphore,
 }
@@ -36,9 +37,9 @@ impl Session {
         agent_key: PublicKey,
         announced: PublicKey,
     ) {
-        let scope = hub.scope.child();
-        let _tasks = scope.guard();
-        let mut http = http2::Builder::new(scope.clone());
+        let scope = hub.scope.child_token();
+        let _tasks = scope.clone().drop_guard();
+        let mut http = http2::Builder::new(ScopedExecutor(scope.clone()));
         http.timer(TokioTimer::new())
             .keep_alive_interval(PING)
             .keep_alive_timeout(PING)
@@ -52,14 +53,9 @@ impl Session {
         let _counted = hub.metrics.connected();
         tracing::info!(member, key = %agent_key, "agent connected");
         hub.directory.lock().connect(member, session.clone());
-        let was_cut = session.scope.run(connection).await.is_none();
+        let was_cut = session.scope.run_until_cancelled(connection).await.is_none();
         hub.directory.lock().disconnect(member, &session);
         tracing::info!(member, was_cut, "agent disconnected");
-    }
-
-    /// Closes the tunnel, and every connection in it.
-    pub(super) fn cut(&self) {
-        drop(self.scope.guard());
     }
 
     /// Opens one connection to the agent.
