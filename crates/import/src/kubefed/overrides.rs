@@ -203,11 +203,14 @@ impl MemberPatch {
 fn escape(value: &mut Value) {
     match value {
         Value::String(text) => {
-            let mut parts = text.split("${");
-            let first = parts.next().unwrap_or_default().to_owned();
-            *text = parts.fold(first, |text, part| {
-                text + if starts_placeholder(part) { "$${" } else { "${" } + part
-            });
+            let mut escaped = String::new();
+            let mut rest = text.as_str();
+            while let Some((before, after)) = rest.split_once("${") {
+                escaped += before;
+                escaped += if starts_placeholder(after) { "$${" } else { "${" };
+                rest = after;
+            }
+            *text = escaped + rest;
         }
         Value::Array(items) => items.iter_mut().for_each(escape),
         Value::Object(fields) => fields.values_mut().for_each(escape),
@@ -215,14 +218,42 @@ fn escape(value: &mut Value) {
     }
 }
 
+/// Whether `text`, after a `${`, is `NAME:-DEFAULT|CONVERSION}` as the planner reads it.
 fn starts_placeholder(text: &str) -> bool {
-    let Some((name, _)) = text.split_once('}').filter(|(name, _)| name.len() < 340) else {
-        return false;
+    let Some(end) = text.bytes().take(1024).position(|byte| byte == b'}') else { return false };
+    let name = match text[..end].rsplit_once('|') {
+        Some((rest, _)) => rest.trim_end(),
+        None => &text[..end],
     };
+    let name = name.split_once(":-").map_or(name, |(name, _)| name);
     let key =
         name.strip_prefix("member.labels.").or_else(|| name.strip_prefix("member.annotations."));
     let is_key = |key: &str| {
         !key.is_empty() && key.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c))
     };
     matches!(name, "member.name" | "target.namespace") || key.is_some_and(is_key)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_placeholder_with_a_default_or_a_conversion_stays_text() {
+        let added = |text: &str| add("/a", text.into())["value"].take();
+        for ours in [
+            "${member.name}",
+            "${member.labels.zone:-a|b}",
+            "${member.labels.size | number}",
+            "${member.annotations.on:-true|bool}",
+            "${target.namespace:-${HOME}}",
+        ] {
+            assert_eq!(added(&format!("x {ours} y")), format!("x ${ours} y"));
+        }
+        for other in
+            ["${HOME:-/}", "${member.size|number}", "${member.labels.:-a}", "${member.name"]
+        {
+            assert_eq!(added(other), other);
+        }
+    }
 }
