@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::{
     parts::PART,
-    read::{GZIP, digest, hex},
+    read::{GZIP, digest},
 };
 
 const KEY: &str = "manifests.yaml";
@@ -45,12 +45,6 @@ pub struct Packed {
     pub needs_server_side: bool,
 }
 
-/// One object as a YAML document.
-struct Document {
-    title: String,
-    text: String,
-}
-
 /// The one value of a part, as it is written in the part.
 struct Entry {
     section: &'static str,
@@ -69,7 +63,7 @@ impl Packer<'_> {
             let kinds: BTreeSet<_> = objects.iter().map(|object| kind_of(object)).collect();
             // Whoever reads the ClusterPropagation could otherwise test guesses against the pinned digest.
             let header = if holder.is_secret() && self.is_pinned { salt()? } else { String::new() };
-            let documents: Vec<_> = objects.into_iter().map(document).collect();
+            let documents: Vec<_> = objects.into_iter().map(|it| (it, to_yaml(it))).collect();
             let mut entries = Vec::new();
             split(&holder, &header, &documents, &mut entries)?;
             for (index, Entry { section, key, value }) in entries.into_iter().enumerate() {
@@ -117,29 +111,24 @@ impl Packer<'_> {
     }
 }
 
-fn document(object: &Value) -> Document {
-    let name = object["metadata"]["name"].as_str().unwrap_or_default();
-    let title = format!("{} {name}", kind_of(object));
-    Document { title, text: format!("---\n{}", to_yaml(object)) }
-}
-
 fn salt() -> Result<String, String> {
     let mut bytes = [0; 16];
     SystemRandom::new().fill(&mut bytes).map_err(|_| "the system has no random numbers")?;
-    Ok(format!("# salt: {}\n", hex(&bytes)))
+    Ok(format!("# salt: {}\n", hex::encode(bytes)))
 }
 
-/// Adds the values for `documents`: plain text if that fits, else gzip, else those of each half.
+/// Adds the values for `documents`, which are objects with their YAML: plain text if that fits, else
+/// gzip, else those of each half.
 fn split(
     holder: &Kind,
     header: &str,
-    documents: &[Document],
+    documents: &[(&Value, String)],
     entries: &mut Vec<Entry>,
 ) -> Result<(), String> {
     if documents.is_empty() {
         return Ok(());
     }
-    let text = documents.iter().fold(header.to_owned(), |text, it| text + &it.text);
+    let text = documents.iter().fold(header.to_owned(), |text, (_, yaml)| text + "---\n" + yaml);
     if text.len() < FITS_APPLY {
         let value = if holder.is_secret() { BASE64_STANDARD.encode(&text) } else { text.clone() };
         // kubectl's JSON takes six bytes for each of these.
@@ -155,9 +144,11 @@ fn split(
         let packed = encoder.write_all(text.as_bytes()).and_then(|()| encoder.finish());
         let packed = packed.map_err(|error| format!("cannot compress: {error}"))?;
         if is_alone && packed.len() > LARGEST_VALUE {
-            let title = &documents[0].title;
+            let (object, _) = documents[0];
+            let name = object["metadata"]["name"].as_str().unwrap_or_default();
+            let kind = kind_of(object);
             return Err(format!(
-                "{title} is larger than 1 MiB even when it is compressed; make it a source of its own"
+                "{kind} {name} is larger than 1 MiB even when it is compressed; make it a source of its own"
             ));
         }
         let value = BASE64_STANDARD.encode(packed);

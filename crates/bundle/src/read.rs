@@ -64,11 +64,7 @@ pub fn digest(bundle: &Value) -> String {
             context.update(field);
         }
     }
-    format!("sha256:{}", hex(context.finish().as_ref()))
-}
-
-pub(crate) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+    format!("sha256:{}", hex::encode(context.finish()))
 }
 
 /// Gives each object in `bundle` to `each`, which may refuse it. Its origin is `KEY:LINE`.

@@ -2,13 +2,13 @@
 
 use confed_client::Cluster;
 use confed_enroll::Error;
-use confed_model::Action;
 use futures::{StreamExt, stream};
 
 use super::{
     Inventory, Message, Tool,
     host::{self, HostObject},
-    kubefed, members,
+    kubefed,
+    members::MemberImport,
     message::Reporter,
 };
 
@@ -58,16 +58,17 @@ impl Inventory {
 
     async fn join_all(&self, host: &Cluster, report: &mut Reporter<'_>) -> Result<(), Error> {
         let (candidates, existing) = (self.candidates(report), host::members(Some(host)).await?);
-        let joins = stream::iter(&candidates).map(async |it| {
-            (it, members::enroll(host, it, existing.get(&it.name), &self.options).await)
+        let joins = stream::iter(&candidates).map(async |candidate| {
+            let import = MemberImport { host, candidate, options: &self.options };
+            (candidate, import.run(existing.get(&candidate.name)).await)
         });
         let mut joins = joins.buffered(JOINS_AT_ONCE);
         let mut name_clash = None;
         while let Some((candidate, result)) = joins.next().await {
             match result {
-                Ok(enrolled) => {
-                    report.done(format_args!("MemberCluster {}", candidate.name), enrolled.outcome);
-                    enrolled.notes.iter().for_each(|note| report.note(&candidate.subject, note));
+                Ok((outcome, notes)) => {
+                    report.done(format_args!("MemberCluster {}", candidate.name), outcome);
+                    notes.iter().for_each(|note| report.note(&candidate.subject, note));
                 }
                 // The placements would send objects to the wrong cluster.
                 Err(error @ Error::NameTaken(_)) if self.tool == Tool::KubeFed => {
@@ -92,9 +93,8 @@ async fn create(
         report.done(name, "unchanged");
         return Ok(());
     }
-    let create = wanted.operation(Action::Create(wanted.object.to_string().into()));
-    let created = host.execute(&create);
-    created.await.map_err(|error| format!("cannot create {name} on the host: {error}"))?;
+    let created = host.execute(&wanted.creation()).await;
+    created.map_err(|error| format!("cannot create {name} on the host: {error}"))?;
     report.done(name, "created");
     Ok(())
 }

@@ -1,12 +1,12 @@
 //! Argo CD's cluster Secrets.
 
 use confed_api::Provider;
+use secrecy::SecretString;
 use serde_json::{Map, Value, json};
 
 use super::{
     Options,
-    cloud::FoundIdentity,
-    cluster::{FoundCluster, FoundKubeconfig, server_url},
+    cluster::{FoundCluster, kubeconfig, server_url},
     inventory::InventoryObject,
     items, text,
 };
@@ -24,6 +24,28 @@ const AKS_SERVER_ID: &str = "6dae42f8-4368-4678-94ff-3960e28e3630";
 
 /// The values of `AAD_LOGIN_METHOD` that use the identity of Argo CD's pod.
 const POD_LOGINS: [&str; 3] = ["", "workloadidentity", "msi"];
+
+/// A cluster that the operator is to reach by its cloud identity. The import never contacts it.
+pub(super) struct FoundIdentity {
+    pub(super) provider: Provider,
+    /// The `cluster` of a kubeconfig.
+    pub(super) cluster: Value,
+    /// The provider's keys in the Secret.
+    pub(super) keys: Vec<(&'static str, String)>,
+}
+
+impl FoundIdentity {
+    pub(super) fn has_proxy_password(&self) -> bool {
+        text(&self.cluster["proxy-url"]).contains('@')
+    }
+
+    pub(super) fn next_step(&self) -> String {
+        let (name, server) = (self.provider.as_str(), text(&self.cluster["server"]));
+        format!(
+            "the operator sends its {name} tokens to {server}; bind confed's roles to its identity there"
+        )
+    }
+}
 
 pub(super) fn candidate(secret: &InventoryObject, options: &Options) -> FoundCluster {
     let confed_namespace = options.confed_namespace.as_str();
@@ -81,7 +103,7 @@ fn connection(secret: &InventoryObject) -> Result<(Value, Value), String> {
     Ok((cluster, config))
 }
 
-fn credentials(cluster: Value, config: &Value) -> Result<FoundKubeconfig, String> {
+fn credentials(cluster: Value, config: &Value) -> Result<SecretString, String> {
     let tls = &config["tlsClientConfig"];
     let mut user = match plugin(config)? {
         Some(exec) => json!({"exec": exec}),
@@ -91,17 +113,21 @@ fn credentials(cluster: Value, config: &Value) -> Result<FoundKubeconfig, String
     };
     user["client-certificate-data"] = tls["certData"].clone();
     user["client-key-data"] = tls["keyData"].clone();
-    Ok(FoundKubeconfig::from_parts(cluster, user))
+    Ok(kubeconfig(cluster, user))
 }
 
 /// The provider that logs in as Argo CD does, if that is by the identity of its pod.
 fn identity(cluster: &Value, config: &Value) -> Option<FoundIdentity> {
     let (aws, exec) = (&config["awsAuthConfig"], &config["execProviderConfig"]);
     let variable = |name: &str| text(&exec["env"][name]);
+    let found = |provider, keys| FoundIdentity { provider, cluster: cluster.clone(), keys };
     let eks = |name: &str, role: &str, profile: &str| {
         let keys = [("clusterName", name), ("roleARN", role), ("region", variable("AWS_REGION"))];
+        let keys = keys.into_iter().filter(|(_, it)| !it.is_empty());
         // A profile is in a file of Argo CD's, and may name any identity.
-        profile.is_empty().then(|| FoundIdentity::new(Provider::Eks, cluster, &keys))
+        profile
+            .is_empty()
+            .then(|| found(Provider::Eks, keys.map(|(key, it)| (key, it.into())).collect()))
     };
     if aws.is_object() {
         return eks(text(&aws["clusterName"]), text(&aws["roleARN"]), text(&aws["profile"]));
@@ -120,10 +146,10 @@ fn identity(cluster: &Value, config: &Value) -> Option<FoundIdentity> {
     };
     match *args.first()? {
         "aws" => eks(flag("--cluster-name"), flag("--role-arn"), flag("--profile")),
-        "gcp" => Some(FoundIdentity::new(Provider::Gke, cluster, &[])),
+        "gcp" => Some(found(Provider::Gke, Vec::new())),
         "azure" => (POD_LOGINS.contains(&variable("AAD_LOGIN_METHOD"))
             && ["", AKS_SERVER_ID].contains(&variable("AAD_SERVER_APPLICATION_ID")))
-        .then(|| FoundIdentity::new(Provider::Aks, cluster, &[])),
+        .then(|| found(Provider::Aks, Vec::new())),
         _ => None,
     }
 }

@@ -2,11 +2,7 @@
 
 use confed_model::{Kind, ObjectKey};
 
-use super::{
-    Inventory,
-    cluster::{FoundCluster, FoundKubeconfig},
-    inventory::InventoryObject,
-};
+use super::{Inventory, cluster::FoundCluster, inventory::InventoryObject};
 
 /// The Secret with the administrator's kubeconfig for `cluster`.
 pub(super) fn secret_of(cluster: &InventoryObject) -> ObjectKey {
@@ -22,5 +18,5 @@ pub(super) fn candidate(inventory: &Inventory, cluster: &InventoryObject) -> Fou
         }
         None => Err(format!("{key} is missing, as it is until the control plane is up")),
     };
-    FoundCluster::new(cluster, cluster.key.name(), found.map(FoundKubeconfig::whole))
+    FoundCluster::new(cluster, cluster.key.name(), found.map(Into::into))
 }

@@ -2,18 +2,24 @@
 
 use std::collections::HashMap;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use confed_api::{API_VERSION, Labels, Selector};
-use confed_client::{LocalAccess, current_config, parse_kubeconfig};
+use confed_client::{Cluster, LocalAccess, Typed, current_config, member_config, parse_kubeconfig};
+use confed_cluster_registry::CloudIdentity;
 use confed_enroll::{KEPT, allowed_namespaces, kubeconfig_document};
 use confed_manifest::to_yaml;
 use confed_model::marks;
+use k8s_openapi::{ByteString, api::core::v1::Secret};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
 use super::{
-    Inventory, Options, Tool, argocd, capi, cloud::FoundIdentity, clusterprofile,
-    inventory::InventoryObject, is_blank, kubefed, message::Reporter,
+    Inventory, Options, Tool,
+    argocd::{self, FoundIdentity},
+    capi, clusterprofile,
+    host::HostObject,
+    inventory::InventoryObject,
+    is_blank, kubefed,
+    message::Reporter,
 };
 
 /// Tracking labels. With one of them, a GitOps tool would prune the MemberCluster as its own.
@@ -38,43 +44,28 @@ pub(super) struct FoundCluster {
     pub(super) labels: Labels,
     /// The only host namespaces whose Propagations may reach it, if the other tool limits it.
     pub(super) allowed_namespaces: Option<Vec<String>>,
-    /// The credentials, or why there are none.
-    pub(super) found: Result<FoundKubeconfig, String>,
-    /// The cloud identity that is to take their place.
+    /// Its kubeconfig, or why there is none.
+    pub(super) found: Result<SecretString, String>,
+    /// The kubeconfig's exec plugin is the caller's own, and it names no file.
+    pub(super) has_own_plugin: bool,
+    /// The cloud identity that is to take the place of its credentials.
     pub(super) identity: Option<FoundIdentity>,
     pub(super) notes: Vec<String>,
 }
 
-/// A kubeconfig that was found. It cannot be printed.
-pub(super) struct FoundKubeconfig {
-    kubeconfig: SecretString,
-    /// Its exec plugin is the caller's own, and it names no file.
-    has_own_plugin: bool,
-}
-
-impl FoundKubeconfig {
-    pub(super) fn whole(kubeconfig: String) -> Self {
-        Self { kubeconfig: kubeconfig.into(), has_own_plugin: false }
+/// A kubeconfig with just this `cluster` and this `user`. Blank fields are dropped.
+pub(super) fn kubeconfig(mut cluster: Value, mut user: Value) -> SecretString {
+    for fields in [&mut cluster, &mut user].into_iter().filter_map(Value::as_object_mut) {
+        fields.retain(|_, value| !is_blank(value));
     }
-
-    /// From the `cluster` and the `user` of a kubeconfig. Blank fields are dropped.
-    pub(super) fn from_parts(mut cluster: Value, mut user: Value) -> Self {
-        for fields in [&mut cluster, &mut user].into_iter().filter_map(Value::as_object_mut) {
-            fields.retain(|_, value| !is_blank(value));
-        }
-        Self::whole(to_yaml(&kubeconfig_document(&cluster, &user)))
-    }
-
-    pub(super) fn with_own_plugin(self) -> Self {
-        Self { has_own_plugin: true, ..self }
-    }
+    to_yaml(&kubeconfig_document(&cluster, &user)).into()
 }
 
 impl FoundCluster {
     pub(super) fn new(
         entry: &InventoryObject,
         name: &str,
-        found: Result<FoundKubeconfig, String>,
+        found: Result<SecretString, String>,
     ) -> Self {
         let mut candidate = Self {
             subject: entry.to_string(),
@@ -82,6 +73,7 @@ impl FoundCluster {
             labels: Labels::new(),
             allowed_namespaces: None,
             found,
+            has_own_plugin: false,
             identity: None,
             notes: Vec::new(),
         };
@@ -101,16 +93,14 @@ impl FoundCluster {
 
     /// The client configuration. Unless `options` trusts it, it runs no program and reads no file.
     pub(super) fn config(&self, options: &Options) -> Result<kube::Config, String> {
-        let FoundKubeconfig { kubeconfig, has_own_plugin } =
-            self.found.as_ref().map_err(Clone::clone)?;
-        let bytes = kubeconfig.expose_secret().as_bytes();
-        let refusal = match confed_client::member_config(bytes) {
+        let bytes = self.found.as_ref()?.expose_secret().as_bytes();
+        let refusal = match member_config(bytes) {
             Ok(config) => return Ok(config),
             Err(refusal) => refusal.to_string(),
         };
         match confed_client::local_access(bytes) {
             None => Err(refusal),
-            Some(_) if options.trust_credentials || *has_own_plugin => parse_kubeconfig(bytes)
+            Some(_) if options.trust_credentials || self.has_own_plugin => parse_kubeconfig(bytes)
                 .and_then(|kubeconfig| current_config(&kubeconfig))
                 .map_err(|error| error.to_string()),
             Some(LocalAccess { field, .. }) => Err(format!(
@@ -140,16 +130,38 @@ impl FoundCluster {
         member
     }
 
-    /// The Secret with the credentials as they were found, if the operator could use them.
-    pub(super) fn secret(&self, namespace: &str) -> Result<Value, String> {
-        let kubeconfig = self.found.as_ref().map_err(Clone::clone)?.kubeconfig.expose_secret();
-        confed_client::member_config(kubeconfig.as_bytes()).map_err(|error| error.to_string())?;
-        Ok(json!({
-            "apiVersion": "v1",
-            "kind": "Secret",
-            "metadata": {"name": self.name, "namespace": namespace, "labels": {marks::INTERNAL: KEPT}},
-            "data": {"kubeconfig": BASE64_STANDARD.encode(kubeconfig)},
-        }))
+    /// The member's Secret, if the operator could use it, and `host` has no other of that name.
+    /// It holds the cloud identity's address, or else the credentials as they were found.
+    pub(super) async fn secret(
+        &self,
+        host: Option<&Cluster>,
+        namespace: &str,
+    ) -> Result<HostObject, String> {
+        let found = match &self.identity {
+            Some(identity) => kubeconfig(identity.cluster.clone(), json!({})),
+            None => self.found.clone()?,
+        };
+        let found = found.expose_secret();
+        let config = member_config(found.as_bytes()).map_err(|error| error.to_string())?;
+        let mut secret = Secret::named(&self.name).with_label(marks::INTERNAL, KEPT);
+        secret.metadata.namespace = Some(namespace.into());
+        let data = secret.data.insert([("kubeconfig".into(), ByteString(found.into()))].into());
+        if let Some(FoundIdentity { provider, keys, .. }) = &self.identity {
+            data.insert("provider".into(), ByteString(provider.as_str().into()));
+            data.extend(
+                keys.iter().map(|(key, it)| (key.to_string(), ByteString(it.clone().into()))),
+            );
+            CloudIdentity::of(*provider, &secret, &config)
+                .map_err(|why| format!("the member's Secret {why}"))?;
+        }
+        let mut secret = HostObject::new(json!(secret));
+        if let Some(host) = host
+            && secret.compare(host).await.is_err()
+        {
+            let key = secret.key;
+            return Err(format!("{key} exists on the host with other content, or cannot be read"));
+        }
+        Ok(secret)
     }
 }
 

@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 
 use confed_client::Query;
 use confed_model::Kind;
+use secrecy::SecretString;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{
     Inventory, Options,
-    cluster::{FoundCluster, FoundKubeconfig},
+    cluster::{FoundCluster, kubeconfig},
     inventory::InventoryObject,
     items, text,
 };
@@ -35,9 +36,9 @@ pub(super) fn secrets_of(profile: &InventoryObject) -> Query {
 pub(super) fn candidate(inventory: &Inventory, profile: &InventoryObject) -> FoundCluster {
     let status = &profile.object["status"];
     let mut notes = Vec::new();
-    let found = from_provider(&inventory.options, status, &mut notes)
-        .or_else(|| from_secret(inventory, profile).map(Ok));
-    let found = found.ok_or_else(|| {
+    let provided = from_provider(&inventory.options, status, &mut notes);
+    let has_own_plugin = provided.is_some();
+    let found = provided.or_else(|| from_secret(inventory, profile).map(Ok)).ok_or_else(|| {
         let offered: Vec<_> = offered(status).map(|provider| text(&provider["name"])).collect();
         let missing = format!(
             "no Secret beside it has the label {PROFILE}={} and the key Config",
@@ -49,6 +50,7 @@ pub(super) fn candidate(inventory: &Inventory, profile: &InventoryObject) -> Fou
         }
     });
     let mut candidate = FoundCluster::new(profile, profile.key.name(), found.flatten());
+    candidate.has_own_plugin = has_own_plugin;
     candidate.notes.extend(notes);
     for property in items(&status["properties"]) {
         candidate.add_label(text(&property["name"]), text(&property["value"]));
@@ -64,16 +66,14 @@ fn from_provider(
     options: &Options,
     status: &Value,
     notes: &mut Vec<String>,
-) -> Option<Result<FoundKubeconfig, String>> {
+) -> Option<Result<SecretString, String>> {
     let (provider, cluster) = items(&options.providers["providers"]).find_map(|provider| {
         let offer = offered(status).find(|offer| offer["name"] == provider["name"])?;
         provider["execConfig"].is_object().then_some((provider, &offer["cluster"]))
     })?;
     let fields = CLUSTER_FIELDS.into_iter().map(|field| (field, cluster[field].clone()));
     let exec = plugin(provider, cluster, options.trust_credentials, notes);
-    let found =
-        exec.map(|exec| FoundKubeconfig::from_parts(fields.collect(), json!({"exec": exec})));
-    Some(found.map(FoundKubeconfig::with_own_plugin))
+    Some(exec.map(|exec| kubeconfig(fields.collect(), json!({"exec": exec}))))
 }
 
 /// The caller's plugin, with what the profile adds to it. An argument or a variable can make a plugin
@@ -128,10 +128,10 @@ fn extension<T: DeserializeOwned>(cluster: &Value, name: &str) -> Result<Option<
     decoded.map_err(|_| format!("its extension {key} does not hold just strings"))
 }
 
-fn from_secret(inventory: &Inventory, profile: &InventoryObject) -> Option<FoundKubeconfig> {
+fn from_secret(inventory: &Inventory, profile: &InventoryObject) -> Option<SecretString> {
     let secrets = inventory.scoped(Kind::secret()).filter(|secret| {
         secret.key.namespace() == profile.key.namespace()
             && secret.labels().get(PROFILE).is_some_and(|name| name == profile.key.name())
     });
-    secrets.filter_map(|secret| secret.secret_text("Config")).next().map(FoundKubeconfig::whole)
+    secrets.filter_map(|secret| secret.secret_text("Config")).next().map(Into::into)
 }

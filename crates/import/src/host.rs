@@ -2,20 +2,20 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use confed_api::{Labels, PropagationSpec};
+use confed_api::PropagationSpec;
 use confed_client::{Cause, Cluster, Typed};
 use confed_cluster_registry::StoredMember;
-use confed_enroll::{During, Error};
-use confed_live::host::stored_members;
+use confed_enroll::{Error, stored_members};
 use confed_manifest::{kind_of, version_of};
 use confed_model::{Action, ObjectKey, Operation, marks};
 use confed_planner::copy::Body;
 use k8s_openapi::api::core::v1::Namespace;
-use kube::ResourceExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Inventory, Tool, is_blank, kubefed, kubefed::Conversion, message::Reporter, text};
+use super::{
+    Inventory, Tool, entries, is_blank, kubefed, kubefed::Conversion, message::Reporter, text,
+};
 
 const SOURCE_SUFFIX: &str = "-source";
 
@@ -35,22 +35,24 @@ impl HostObject {
         Self { key, object, exists: false }
     }
 
-    pub(super) fn operation(&self, action: Action) -> Operation {
+    pub(super) fn creation(&self) -> Operation {
+        self.operation(Action::Create(self.object.to_string().into()))
+    }
+
+    fn operation(&self, action: Action) -> Operation {
         Operation::new(self.key.clone(), action).at_version(version_of(&self.object))
     }
 
     async fn read(&self, host: &Cluster) -> Result<Option<Value>, confed_client::Error> {
-        host.execute(&self.operation(Action::Read)).await.map(Some).or_else(|error| {
-            match error.cause() {
-                Cause::NotFound | Cause::NamespaceMissing => Ok(None),
-                // A preview may come before confed is installed.
-                Cause::KindMissing if self.is_confeds() => Ok(None),
-                _ => Err(error),
-            }
-        })
+        match host.execute(&self.operation(Action::Read)).await {
+            Err(error) if error.cause() == Cause::NamespaceMissing => Ok(None),
+            // A preview may come before confed is installed.
+            Err(error) if error.cause() == Cause::KindMissing && self.is_confeds() => Ok(None),
+            read => confed_client::Error::unless(Cause::NotFound, read),
+        }
     }
 
-    pub(super) fn is_confeds(&self) -> bool {
+    fn is_confeds(&self) -> bool {
         self.key.kind().group() == marks::GROUP
     }
 
@@ -85,8 +87,8 @@ impl HostObject {
 }
 
 fn without_metadata(object: &Value) -> Value {
-    let fields = object.as_object().into_iter().flatten();
-    let content = fields.filter(|(name, _)| !["metadata", "status"].contains(&name.as_str()));
+    let content =
+        entries(object).filter(|(name, _)| !["metadata", "status"].contains(&name.as_str()));
     content.map(|(name, value)| (name.clone(), value.clone())).collect()
 }
 
@@ -111,9 +113,11 @@ pub(super) async fn members(
     host: Option<&Cluster>,
 ) -> Result<BTreeMap<String, StoredMember>, Error> {
     let Some(host) = host else { return Ok(BTreeMap::new()) };
-    let listed = confed_client::Error::unless(Cause::KindMissing, stored_members(host).await);
-    let members = listed.during("list the members on the host")?.into_iter().flatten();
-    Ok(members.map(|member| (member.name().to_owned(), member)).collect())
+    let members = match stored_members(host).await {
+        Err(Error::NotInstalled) => Vec::new(),
+        listed => listed?,
+    };
+    Ok(members.into_iter().map(|member| (member.name().to_owned(), member)).collect())
 }
 
 impl Inventory {
@@ -127,11 +131,9 @@ impl Inventory {
             return Ok(Vec::new());
         }
         let members = members(host).await?;
-        let labels =
-            members.iter().map(|(name, it)| (name.clone(), it.member.labels().clone())).collect();
         let suffix = match (&self.options.source_suffix, host) {
             (Some(suffix), _) => suffix,
-            (None, Some(host)) if self.is_member(host, &members, &labels).await => {
+            (None, Some(host)) if self.is_member(host, &members).await => {
                 let why = format!(
                     "it is a member and holds copies, so the names of sources end in {SOURCE_SUFFIX}"
                 );
@@ -140,7 +142,7 @@ impl Inventory {
             }
             _ => "",
         };
-        let conversions = kubefed::convert(self, &labels, suffix, report);
+        let conversions = kubefed::convert(self, &members, suffix, report);
         let Some(host) = host else { return Ok(conversions) };
         let mut clear = Vec::new();
         'conversions: for mut conversion in conversions {
@@ -156,18 +158,13 @@ impl Inventory {
     }
 
     /// Whether the host is a member, of confed's or of KubeFed's.
-    async fn is_member(
-        &self,
-        host: &Cluster,
-        members: &BTreeMap<String, StoredMember>,
-        labels: &BTreeMap<String, Labels>,
-    ) -> bool {
+    async fn is_member(&self, host: &Cluster, members: &BTreeMap<String, StoredMember>) -> bool {
         if let Ok(id) = confed_cluster_registry::cluster_id(host).await
             && members.values().any(|member| member.known_cluster_id() == Some(&id))
         {
             return true;
         }
-        for conversion in kubefed::convert(self, labels, "", &mut Reporter(&mut drop)) {
+        for conversion in kubefed::convert(self, members, "", &mut Reporter(&mut drop)) {
             if matches!(conversion.copy.read(host).await, Ok(Some(held)) if is_copy(&held)) {
                 return true;
             }
@@ -181,13 +178,9 @@ pub(super) async fn missing_namespaces(
     host: Option<&Cluster>,
     conversions: &[Conversion],
 ) -> Vec<HostObject> {
-    let mut seen = HashSet::new();
-    let mut missing = Vec::new();
-    for name in conversions
-        .iter()
-        .filter_map(|it| it.namespace.as_deref())
-        .filter(|name| seen.insert(*name))
-    {
+    let (mut seen, mut missing) = (HashSet::new(), Vec::new());
+    let names = conversions.iter().filter_map(|it| it.namespace.as_deref());
+    for name in names.filter(|name| seen.insert(*name)) {
         let namespace = HostObject::new(json!(Namespace::named(name)));
         // A caller who may not read namespaces may not create one either.
         if let Some(host) = host

@@ -7,7 +7,6 @@
 mod apply;
 mod argocd;
 mod capi;
-mod cloud;
 mod cluster;
 mod clusterprofile;
 mod host;

@@ -4,13 +4,7 @@ use confed_client::Cluster;
 use confed_enroll::Error;
 use serde_json::Value;
 
-use super::{
-    Inventory, Message,
-    cluster::FoundCluster,
-    host::{self, HostObject},
-    members,
-    message::Reporter,
-};
+use super::{Inventory, Message, host, members, message::Reporter};
 
 impl Inventory {
     /// The objects to create on the host, in an order that kubectl can apply. It writes nothing,
@@ -37,17 +31,15 @@ impl Inventory {
             }
             !hidden
         });
-        objects.extend(
-            host::missing_namespaces(host, &conversions).await.into_iter().map(|it| it.object),
-        );
+        let namespaces = host::missing_namespaces(host, &conversions).await;
+        objects.extend(namespaces.into_iter().map(|it| it.object));
         for conversion in conversions {
-            match conversion.source.exists {
-                // Applied again, it would lose what an earlier apply added to it.
-                true => report.note(
-                    &conversion.subject,
-                    "its source is on the host already, and is not printed",
-                ),
-                false => objects.push(conversion.source.object),
+            // Applied again, a source would lose what an earlier apply added to it.
+            if conversion.source.exists {
+                let why = "its source is on the host already, and is not printed";
+                report.note(&conversion.subject, why);
+            } else {
+                objects.push(conversion.source.object);
             }
             objects.push(conversion.propagation.object);
         }
@@ -70,9 +62,15 @@ impl Inventory {
                 notes.iter().for_each(|note| report.note(&candidate.subject, note));
                 continue;
             }
-            if with_credentials || candidate.identity.is_some() {
-                match self.preview_credentials(host, &candidate).await {
-                    Ok(secret) => objects.push(secret),
+            let identity = candidate.identity.as_ref();
+            if identity.is_some_and(|it| it.has_proxy_password()) && !self.options.show_secrets {
+                let why = "its proxy's password is printed only with --show-secrets";
+                report.left_out(&candidate.subject, why);
+                continue;
+            }
+            if with_credentials || identity.is_some() {
+                match candidate.secret(host, &self.options.confed_namespace).await {
+                    Ok(secret) => objects.push(secret.object),
                     Err(why) => {
                         report.left_out(&candidate.subject, why);
                         continue;
@@ -81,7 +79,7 @@ impl Inventory {
             } else if let Err(why) = candidate.config(&self.options) {
                 report.note(&candidate.subject, format_args!("--apply could not join it: {why}"));
             }
-            match &candidate.identity {
+            match identity {
                 Some(identity) => report.note(&candidate.subject, identity.next_step()),
                 None => lacks_credentials |= !with_credentials,
             }
@@ -91,26 +89,5 @@ impl Inventory {
             report.note("credentials", "they are not printed; each member gets its own with --apply, or from `confed join`");
         }
         Ok(objects)
-    }
-
-    async fn preview_credentials(
-        &self,
-        host: Option<&Cluster>,
-        candidate: &FoundCluster,
-    ) -> Result<Value, String> {
-        let namespace = &self.options.confed_namespace;
-        let mut secret = HostObject::new(match &candidate.identity {
-            Some(identity) if identity.has_proxy_password() && !self.options.show_secrets => {
-                return Err("its proxy's password is printed only with --show-secrets".into());
-            }
-            Some(identity) => identity.secret(namespace, &candidate.name)?,
-            None => candidate.secret(namespace)?,
-        });
-        if let Some(host) = host {
-            let taken =
-                format!("{} exists on the host with other content, or cannot be read", secret.key);
-            secret.compare(host).await.map_err(|_| taken)?;
-        }
-        Ok(secret.object)
     }
 }

@@ -92,11 +92,7 @@ pub fn read_manifests(paths: &[PathBuf], recursive: bool) -> Result<Vec<Manifest
 }
 
 /// Reads every object in `bytes`, as [`read_manifests`] does. Messages call the input `name`.
-pub fn parse_manifests(name: &str, bytes: &[u8]) -> Result<Vec<Manifest>, ManifestError> {
-    parse(name, bytes, &mut Budget::default())
-}
-
-/// The same, within `memory` bytes of parsed values. What it used is taken off `memory`.
+/// The parsed values may take `memory` bytes, and what they took is taken off it.
 pub fn parse_manifests_within(
     name: &str,
     bytes: &[u8],

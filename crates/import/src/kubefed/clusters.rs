@@ -5,11 +5,12 @@ use confed_client::{Cause, Cluster};
 use confed_enroll::{During, Error};
 use confed_model::{Kind, ObjectKey};
 use k8s_openapi::api::apps::v1::Deployment;
+use secrecy::SecretString;
 use serde_json::json;
 
 use crate::{
     Inventory,
-    cluster::{FoundCluster, FoundKubeconfig, server_url},
+    cluster::{FoundCluster, kubeconfig, server_url},
     inventory::InventoryObject,
     items,
     message::Reporter,
@@ -43,7 +44,7 @@ fn credentials(
     inventory: &Inventory,
     cluster: &InventoryObject,
     insecure: bool,
-) -> Result<FoundKubeconfig, String> {
+) -> Result<SecretString, String> {
     let spec = &cluster.object["spec"];
     let key = secret_of(cluster).ok_or("it has no spec.secretRef.name")?;
     let secret = inventory.get(&key).ok_or_else(|| format!("{key} is missing"))?;
@@ -59,7 +60,7 @@ fn credentials(
         "insecure-skip-tls-verify": insecure,
         "proxy-url": spec["proxyURL"],
     });
-    Ok(FoundKubeconfig::from_parts(cluster, json!({"token": token.trim()})))
+    Ok(kubeconfig(cluster, json!({"token": token.trim()})))
 }
 
 /// Fails if KubeFed still acts on the Federated objects: it would undo each takeover.

@@ -58,21 +58,18 @@ impl Conversion {
 
 pub(super) struct Converter<'a> {
     pub(super) inventory: &'a Inventory,
-    pub(super) types: HashMap<Kind, &'a Value>,
+    pub(super) entry: &'a InventoryObject,
+    pub(super) types: &'a HashMap<Kind, &'a Value>,
     /// The labels of each known cluster.
-    pub(super) labels: BTreeMap<String, Labels>,
+    pub(super) labels: &'a BTreeMap<String, Labels>,
     /// What ends the name of each source.
     pub(super) suffix: &'a str,
 }
 
 impl Converter<'_> {
     /// `None` for a FederatedNamespace that only places, which the Propagations in it then do.
-    pub(super) fn convert(
-        &self,
-        entry: &InventoryObject,
-        notes: &mut Vec<String>,
-    ) -> Result<Option<Conversion>, String> {
-        let (options, spec) = (&self.inventory.options, &entry.object["spec"]);
+    pub(super) fn convert(&self, notes: &mut Vec<String>) -> Result<Option<Conversion>, String> {
+        let (options, entry) = (&self.inventory.options, self.entry);
         if entry.is_terminating() {
             return Err("it is being deleted".into());
         }
@@ -83,11 +80,11 @@ impl Converter<'_> {
                 "KubeFed passes over it, because its name is not that of its namespace".into()
             );
         }
-        let mut placement = self.placement(entry, &target, notes)?;
+        let mut placement = self.placement(&target, notes)?;
         if let FederatedPlacement::Named(names) = &mut placement {
             names.retain(|name| is_cluster_name(name, notes));
         }
-        let placement = self.exclude_unmanaged(entry, placement, notes)?;
+        let placement = self.exclude_unmanaged(placement, notes)?;
         let object = template::object(entry, &target, notes)?;
         if let Some(why) = never_copied(kind, entry.key.name(), &object) {
             return Err(format!("confed never copies it: {why}"));
@@ -108,7 +105,8 @@ impl Converter<'_> {
             add_rules(&mut rules, Some(&member), patch);
             Ok(())
         };
-        overrides::for_each_patch(kind, &object, &spec["overrides"], &placement, notes, add)?;
+        let overrides = &entry.object["spec"]["overrides"];
+        overrides::for_each_patch(kind, &object, overrides, &placement, notes, add)?;
         add_rules(&mut rules, None, secret_overrides.store_in(&mut source));
         if is_namespace && rules.is_empty() && is_blank(&source["metadata"]["labels"]) {
             return Ok(None);
@@ -121,7 +119,7 @@ impl Converter<'_> {
             metadata.retain(|_, value| !is_blank(value));
         }
         let copy = HostObject::new(source);
-        let (name, home) = self.propagation_name(entry, &copy.key);
+        let (name, home) = self.propagation_name(&copy.key);
         let (source, rule) = match acts_on_host(&copy) {
             true => self.as_bundle(&copy, &name, home)?,
             false => self.as_plain_source(&copy, home),
@@ -151,15 +149,14 @@ impl Converter<'_> {
 
     fn placement(
         &self,
-        entry: &InventoryObject,
         target: &TargetType,
         notes: &mut Vec<String>,
     ) -> Result<FederatedPlacement, String> {
-        let own = FederatedPlacement::read(&entry.object["spec"])?;
+        let own = FederatedPlacement::read(&self.entry.object["spec"])?;
         if !target.namespaced {
             return Ok(own);
         }
-        let name = entry.key.namespace();
+        let name = self.entry.key.namespace();
         let key = ObjectKey::new(Kind::new(TYPES, "FederatedNamespace"), name, name);
         let Some(namespace) = self.inventory.get(&key) else {
             let config =
@@ -178,17 +175,16 @@ impl Converter<'_> {
         }
         let outer = FederatedPlacement::read(&namespace.object["spec"])
             .map_err(|why| format!("in {namespace}, {why}"))?;
-        own.and(outer, &self.labels, notes)
+        own.and(outer, self.labels, notes)
     }
 
     /// KubeFed leaves alone an object that a cluster has labelled as not managed. confed would not.
     fn exclude_unmanaged(
         &self,
-        entry: &InventoryObject,
         placement: FederatedPlacement,
         notes: &mut Vec<String>,
     ) -> Result<FederatedPlacement, String> {
-        let unmanaged: BTreeSet<_> = items(&entry.object["status"]["clusters"])
+        let unmanaged: BTreeSet<_> = items(&self.entry.object["status"]["clusters"])
             .filter(|cluster| cluster["status"] == "ManagedLabelFalse")
             .map(|cluster| text(&cluster["name"]).to_owned())
             .collect();
@@ -196,7 +192,7 @@ impl Converter<'_> {
         for name in &unmanaged {
             notes.push(format!("the object in {name} has {MANAGED}=false, {effect}"));
         }
-        placement.without(&unmanaged, &self.labels, notes)
+        placement.without(&unmanaged, self.labels, notes)
     }
 
     /// `Adopt` needs identical content, which a workload's copy never has: its member adds defaults
@@ -211,14 +207,10 @@ impl Converter<'_> {
     }
 
     /// The name of the Propagation for the copies at `key`, and its namespace unless it is a ClusterPropagation.
-    fn propagation_name<'k>(
-        &self,
-        entry: &InventoryObject,
-        key: &'k ObjectKey,
-    ) -> (String, Option<&'k str>) {
-        let federated = entry.key.kind().name();
+    fn propagation_name<'k>(&self, key: &'k ObjectKey) -> (String, Option<&'k str>) {
+        let federated = self.entry.key.kind().name();
         let prefix = federated.strip_prefix("Federated").unwrap_or(federated).to_lowercase();
-        let (name, namespace) = (format!("{prefix}-{}", entry.key.name()), key.namespace());
+        let (name, namespace) = (format!("{prefix}-{}", self.entry.key.name()), key.namespace());
         let is_system =
             namespace.starts_with("kube-") || namespace == self.inventory.options.confed_namespace;
         if namespace.is_empty() {

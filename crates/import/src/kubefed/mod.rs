@@ -10,10 +10,11 @@ mod types;
 
 use std::collections::BTreeMap;
 
-use confed_api::Labels;
 use confed_client::{Cause, Cluster, Query};
+use confed_cluster_registry::StoredMember;
 use confed_enroll::{During, Error};
 use confed_model::{Kind, ObjectKey};
+use kube::ResourceExt;
 
 pub(super) use self::{
     clusters::{candidate, check_stopped, secret_of},
@@ -105,23 +106,24 @@ pub(super) async fn queries(cluster: &Cluster, inventory: &Inventory) -> Result<
 /// A source and a Propagation for each Federated object. `members` are those that confed has already.
 pub(super) fn convert(
     inventory: &Inventory,
-    members: &BTreeMap<String, Labels>,
+    members: &BTreeMap<String, StoredMember>,
     suffix: &str,
     report: &mut Reporter,
 ) -> Vec<Conversion> {
+    let members = members.iter().map(|(name, it)| (name, it.member.labels()));
     let mut labels: BTreeMap<_, _> =
         inventory.clusters().map(|entry| (entry.key.name().to_owned(), entry.labels())).collect();
     let is_new = |name: &String| !labels.is_empty() && !labels.contains_key(name);
-    let only_confeds: Vec<_> = members.iter().filter(|(name, _)| is_new(name)).collect();
+    let only_confeds: Vec<_> = members.clone().filter(|(name, _)| is_new(name)).collect();
     for (name, own) in members {
         labels.entry(name.clone()).or_insert_with(|| own.clone());
     }
-    let converter =
-        convert::Converter { inventory, types: types::configured(inventory), labels, suffix };
+    let (types, labels) = (&types::configured(inventory), &labels);
     let mut conversions = Vec::new();
     for entry in federated(inventory) {
         let mut notes = Vec::new();
-        match converter.convert(entry, &mut notes) {
+        let converter = convert::Converter { inventory, types, labels, suffix, entry };
+        match converter.convert(&mut notes) {
             Ok(None) => {}
             Ok(Some(conversion)) => {
                 let reached = only_confeds
@@ -146,7 +148,7 @@ pub(super) fn convert(
             ),
             DNS => report.left_out(entry, "confed keeps no DNS records"),
             "" | TYPES => {}
-            _ if converter.types.contains_key(kind) => {}
+            _ if types.contains_key(kind) => {}
             _ if CORE_KINDS.iter().any(|name| core(name) == *kind) => {}
             _ => {
                 let remedy = "check its spelling, or add its FederatedTypeConfig";

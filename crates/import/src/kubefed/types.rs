@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use confed_bundle::Scopes;
 use confed_model::Kind;
 use serde_json::Value;
 
@@ -30,9 +31,6 @@ const BUILT_IN: [(&str, &[&str]); 7] = [
     ("rbac.authorization.k8s.io/v1", &["ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding"]),
     ("apiextensions.k8s.io/v1", &["CustomResourceDefinition"]),
 ];
-
-const CLUSTER_SCOPED: [&str; 4] =
-    ["ClusterRole", "ClusterRoleBinding", "CustomResourceDefinition", "Namespace"];
 
 /// The type of a Federated object's copies.
 pub(super) struct TargetType {
@@ -74,7 +72,8 @@ pub(super) fn target(
             let (api_version, _) = BUILT_IN.iter().find(|(_, names)| names.contains(&name)).ok_or_else(|| {
                 format!("what {federated} stands for is not known; add its FederatedTypeConfig to the input")
             })?;
-            (name, (*api_version).to_owned(), !CLUSTER_SCOPED.contains(&name))
+            let scope = Scopes::default().is_namespaced(&Kind::from_api_version(api_version, name));
+            (name, (*api_version).to_owned(), scope == Some(true))
         }
     };
     let own = entry.object["spec"]["template"]["apiVersion"].as_str().filter(|own| !own.is_empty());

@@ -64,5 +64,5 @@ impl Preview {
 }
 
 fn read_text(text: &str) -> Vec<Manifest> {
-    confed_manifest::parse_manifests("sample", text.as_bytes()).unwrap()
+    confed_manifest::parse_manifests_within("sample", text.as_bytes(), &mut (512 << 20)).unwrap()
 }
