@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use confed_client::{Cause, Credential, CredentialProvider, Error};
+use confed_client::{Backoff, Cause, Credential, CredentialProvider, Error};
 use futures::future::BoxFuture;
 use http::HeaderValue;
 use parking_lot::Mutex;
@@ -12,8 +12,8 @@ use tokio_util::sync::CancellationToken;
 
 /// The least time between two requests to the issuer, while there is a token.
 const SPACING: Duration = Duration::from_secs(10);
-/// The same while there is none. It doubles with each failure, up to [`SPACING`].
-const AFTER_FAILURE: Duration = Duration::from_secs(1);
+/// The same while there is none.
+const RETRY: Backoff = Backoff::between(Duration::from_secs(1), SPACING);
 /// How long a request waits for an issuer that failed last time. It is less than a probe may take, so
 /// that the status names a silent issuer and not the member.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -43,8 +43,8 @@ struct State {
     held: Option<Held>,
     /// Why the last request to the issuer failed, if it did.
     failure: Option<Error>,
-    /// The pause after the next failure.
-    pause: Duration,
+    /// How many requests have failed in a row, for [`RETRY`].
+    failures: u32,
     /// When the issuer was last asked.
     asked: Instant,
     /// When it may be asked again.
@@ -96,16 +96,17 @@ impl State {
     fn record(&mut self, outcome: Result<Held, Error>) {
         match outcome {
             Ok(held) => {
-                (self.due, self.pause, self.failure) = (held.due, AFTER_FAILURE, None);
+                (self.due, self.failures, self.failure) = (held.due, 0, None);
                 self.held = Some(held);
             }
             Err(error) => {
                 if self.usable().is_some() {
                     tracing::warn!(%error, "cannot renew a member's token");
-                    self.pause = SPACING;
+                    // Nobody waits, so the longest pause will do.
+                    self.failures = u32::MAX;
                 }
-                self.due = Instant::now() + self.pause;
-                self.pause = SPACING.min(self.pause * 2);
+                self.due = Instant::now() + RETRY.ceiling(self.failures);
+                self.failures = self.failures.saturating_add(1);
                 self.failure = Some(error);
             }
         }
@@ -116,7 +117,7 @@ impl TokenCache {
     pub(crate) fn new(issue: Issue) -> Self {
         let now = Instant::now();
         let (held, failure, asking) = (None, None, None);
-        let state = State { held, failure, pause: AFTER_FAILURE, asked: now, due: now, asking };
+        let state = State { held, failure, failures: 0, asked: now, due: now, asking };
         Self { issue, state: Mutex::new(state) }
     }
 
@@ -250,7 +251,7 @@ mod tests {
         assert!(tokens.iter().all(Option::is_none));
         assert_eq!(issuer.requests.load(SeqCst), 1);
         issuer.is_down.store(false, SeqCst);
-        sleep(AFTER_FAILURE).await;
+        sleep(SECOND).await;
         assert_eq!(token(&cache).await.unwrap(), "Bearer 2");
     }
 
