@@ -3,20 +3,22 @@
 use std::{
     any::Any,
     collections::{BTreeMap, BTreeSet, HashMap},
-    sync::{Arc, Weak},
+    sync::{Arc, LazyLock, Weak},
 };
 
-use confed_client::{Cause, Error, Query, Reflector, Typed, WatchEvent};
+use confed_client::{Cause, Error, Query, WatchEvent};
 use confed_model::{Kind, ObjectKey};
 use confed_planner::{
     is_built_in,
     rollout::{KeyChange, UnhealthyPod, Workload, workload_kinds},
 };
-use k8s_openapi::api::core::v1::Pod;
 use parking_lot::{Mutex, MutexGuard};
-use serde_json::Value;
 
-use crate::{MemberClient, wakeup::Wakeup};
+use crate::{
+    MemberClient,
+    summaries::{Budget, RELIST_AFTER, Summaries},
+    wakeup::Wakeup,
+};
 
 /// A namespace, or `None` for all.
 pub(crate) type Scope = Option<String>;
@@ -24,12 +26,16 @@ pub(crate) type Scope = Option<String>;
 /// With more namespaces than this, one set of watches for the whole member is cheaper.
 pub(crate) const MAX_SCOPES: usize = 4;
 
+static ALWAYS_WATCHED: LazyLock<Vec<Kind>> =
+    LazyLock::new(|| workload_kinds().into_iter().chain([Kind::new("", "Pod")]).collect());
+
 /// The indexes that some rollout refers to, by the member's registration.
 #[derive(Default)]
 pub(crate) struct ConsumerIndexes(Mutex<HashMap<u64, MemberIndexes>>);
 
 #[derive(Default)]
 struct MemberIndexes {
+    budget: Budget,
     whole: Weak<ConsumerIndex>,
     by_namespace: HashMap<String, Weak<ConsumerIndex>>,
 }
@@ -60,9 +66,10 @@ impl ConsumerIndexes {
             members.retain(|_, member| member.whole.strong_count() > 0 || member.namespaces() > 0);
         }
         let member = members.entry(registration).or_default();
+        let budget = member.budget.clone();
         let start = |slot: &mut Weak<ConsumerIndex>, scope: &Scope| {
             let index =
-                slot.upgrade().unwrap_or_else(|| ConsumerIndex::watch(scope, client).into());
+                slot.upgrade().unwrap_or_else(|| ConsumerIndex::new(scope, &budget, client).into());
             *slot = Arc::downgrade(&index);
             index
         };
@@ -114,49 +121,48 @@ impl MemberIndexes {
 pub(crate) struct ConsumerIndex {
     contents: Arc<Mutex<Contents>>,
     scope: Scope,
-    _watches: Vec<Box<dyn Any + Send + Sync>>,
-    /// The watches of the kinds that the settings add.
-    other_watches: Mutex<BTreeMap<Kind, Box<dyn Any + Send + Sync>>>,
+    budget: Budget,
+    watches: Mutex<BTreeMap<Kind, Box<dyn Any + Send + Sync>>>,
 }
 
 impl ConsumerIndex {
-    fn watch(scope: &Scope, client: &dyn MemberClient) -> Self {
-        let contents = Arc::new(Mutex::new(Contents::new()));
-        let kinds: Vec<_> = contents.lock().reflectors.keys().cloned().collect();
-        let watches = kinds.into_iter().map(|kind| {
-            let mut query = Query::new(kind.clone()).at_version("v1");
-            query.namespace.clone_from(scope);
-            let contents = Arc::clone(&contents);
-            client.watch(query, Box::new(move |event| contents.lock().apply(&kind, event)))
-        });
-        Self {
-            _watches: watches.collect(),
-            contents,
-            scope: scope.clone(),
-            other_watches: Mutex::default(),
-        }
+    fn new(scope: &Scope, budget: &Budget, client: &dyn MemberClient) -> Self {
+        let (contents, watches) = Default::default();
+        let index = Self { contents, scope: scope.clone(), budget: budget.clone(), watches };
+        index.watch(&BTreeSet::new(), client);
+        index
     }
 
-    /// Makes `kinds` the ones that are watched besides the built-in workloads.
-    pub(crate) fn watch_other_kinds(&self, kinds: &BTreeSet<Kind>, client: &dyn MemberClient) {
-        let mut watches = self.other_watches.lock();
-        for (kind, watch) in watches.extract_if(.., |kind, _| !kinds.contains(kind)) {
+    /// Watches pods, the built-in workloads and `others`, and no more. A kind that did not fit in
+    /// the budget is listed again after a while.
+    pub(crate) fn watch(&self, others: &BTreeSet<Kind>, client: &dyn MemberClient) {
+        let mut watches = self.watches.lock();
+        let wanted = ALWAYS_WATCHED.iter().chain(others);
+        for (kind, watch) in watches.extract_if(.., |kind, _| wanted.clone().all(|it| it != kind)) {
             drop(watch);
             let mut contents = self.lock();
-            // An empty list takes its objects out of the index.
-            contents.apply(&kind, WatchEvent::Listing);
-            contents.apply(&kind, WatchEvent::Synced(Default::default()));
-            contents.reflectors.remove(&kind);
+            contents.clear(&kind);
+            contents.kinds.remove(&kind);
         }
-        for kind in kinds {
-            if self.lock().reflectors.contains_key(kind) {
-                continue;
-            }
-            self.lock().reflectors.insert(kind.clone(), Reflector::new(kind.clone(), Entry::of));
+        let is_due =
+            |it: &Summaries| it.overflowed.get().is_some_and(|at| at.elapsed() >= RELIST_AFTER);
+        for kind in wanted.filter(|kind| self.lock().kinds.get(*kind).is_none_or(is_due)) {
+            let summaries = Summaries::new(kind.clone(), self.budget.clone());
+            let overflowed = Arc::clone(&summaries.overflowed);
+            self.lock().kinds.insert(kind.clone(), summaries);
             let mut query = Query::new(kind.clone());
+            if ALWAYS_WATCHED.contains(kind) {
+                query = query.at_version("v1");
+            }
             query.namespace.clone_from(&self.scope);
             let (contents, watched) = (Arc::clone(&self.contents), kind.clone());
-            let sink = Box::new(move |event| contents.lock().apply(&watched, event));
+            let sink = Box::new(move |event| {
+                let mut contents = contents.lock();
+                if overflowed.get().is_none() {
+                    contents.apply(&watched, event);
+                    overflowed.get().inspect(|_| contents.clear(&watched));
+                }
+            });
             watches.insert(kind.clone(), client.watch(query, sink));
         }
     }
@@ -179,67 +185,33 @@ pub(crate) fn consumer_kind_flag(kind: &Kind) -> String {
     if is_built_in(kind) { String::new() } else { format!(" --consumer-kind {kind}") }
 }
 
-/// What is kept of an object. A healthy pod is kept only if a StatefulSet controls it.
-#[derive(PartialEq)]
-enum Entry {
-    Workload(Box<Workload>),
-    Pod {
-        /// Its UID, if it belongs to a StatefulSet and has been seen to be ready.
-        once_ready: Option<String>,
-        unhealthy: Option<Box<UnhealthyPod>>,
-    },
-}
-
-impl Entry {
-    fn of(key: &ObjectKey, object: Value, held: Option<&Self>) -> Option<Self> {
-        if key.kind().as_str() != "Pod" {
-            return Some(Self::Workload(Workload::of(key, object).into()));
-        }
-        let pod = Pod::decode(&object).ok()?;
-        let was_ready = UnhealthyPod::is_ready_in_a_set(&pod)
-            || matches!(held, Some(Self::Pod { once_ready: uid @ Some(_), .. }) if *uid == pod.metadata.uid);
-        let unhealthy = UnhealthyPod::of(&pod, was_ready).map(Box::new);
-        let once_ready = pod.metadata.uid.filter(|_| was_ready);
-        (was_ready || unhealthy.is_some()).then_some(Self::Pod { once_ready, unhealthy })
-    }
-
-    fn workload(&self) -> Option<&Workload> {
-        if let Self::Workload(workload) = self { Some(workload) } else { None }
-    }
-}
-
+#[derive(Default)]
 pub(crate) struct Contents {
-    reflectors: BTreeMap<Kind, Reflector<Entry>>,
+    kinds: BTreeMap<Kind, Summaries>,
     /// For each ConfigMap and Secret, the workloads that use it and have not opted out.
     users: HashMap<ObjectKey, BTreeSet<ObjectKey>>,
     wakeups: Vec<Weak<Wakeup>>,
 }
 
 impl Contents {
-    fn new() -> Self {
-        let kinds = workload_kinds().into_iter().chain([Kind::new("", "Pod")]);
-        let reflectors = kinds.map(|kind| (kind.clone(), Reflector::new(kind, Entry::of)));
-        Self { reflectors: reflectors.collect(), users: HashMap::new(), wakeups: Vec::new() }
-    }
-
     /// Whether every watch is synced, or else the first that fails. Unless `all` is asked for, a
     /// kind that confed may not watch counts as having no objects.
     pub(crate) fn is_synced(&self, all: bool) -> Result<bool, (Kind, Error)> {
         let mut synced = true;
-        for (kind, reflector) in &self.reflectors {
-            match reflector.error() {
+        for (kind, summaries) in &self.kinds {
+            match summaries.error() {
                 Some(error) if !all && error.cause() == Cause::Forbidden => {}
                 // A member that does not serve a kind from the settings has no such workloads.
                 Some(error) if error.cause() == Cause::KindMissing && !is_built_in(kind) => {}
-                Some(error) => return Err((kind.clone(), error.clone())),
-                None => synced &= reflector.is_synced(),
+                Some(error) => return Err((kind.clone(), error)),
+                None => synced &= summaries.reflector.is_synced(),
             }
         }
         Ok(synced)
     }
 
     pub(crate) fn workload(&self, key: &ObjectKey) -> Option<&Workload> {
-        self.reflectors.get(key.kind())?.objects().get(key)?.workload()
+        self.kinds.get(key.kind())?.reflector.objects().get(key)?.workload()
     }
 
     /// The workloads that `change` to `object` affects, and that have not opted out.
@@ -255,27 +227,31 @@ impl Contents {
     }
 
     pub(crate) fn unhealthy_pods(&self, namespace: &str) -> impl Iterator<Item = &UnhealthyPod> {
-        let pods = self.reflectors[&Kind::new("", "Pod")].objects().iter();
-        pods.filter_map(move |(key, entry)| match entry {
-            Entry::Pod { unhealthy, .. } if key.namespace() == namespace => unhealthy.as_deref(),
-            _ => None,
-        })
+        let pods = self.kinds[&Kind::new("", "Pod")].reflector.objects().iter();
+        let pods = pods.filter(move |(key, _)| key.namespace() == namespace);
+        pods.filter_map(|(_, entry)| entry.unhealthy_pod())
+    }
+
+    /// Takes the objects of `kind` out of the index, as an empty list does.
+    fn clear(&mut self, kind: &Kind) {
+        self.apply(kind, WatchEvent::Listing);
+        self.apply(kind, WatchEvent::Synced(Default::default()));
     }
 
     fn apply(&mut self, kind: &Kind, event: WatchEvent) {
-        let Some(reflector) = self.reflectors.get_mut(kind) else { return };
+        let Some(Summaries { reflector, .. }) = self.kinds.get_mut(kind) else { return };
         let is_about_watch = !matches!(
             event,
             WatchEvent::Listed(_) | WatchEvent::Applied(_) | WatchEvent::Deleted(_)
         );
         let changes = reflector.apply(event);
         for (key, previous) in &changes {
-            for used in previous.iter().filter_map(Entry::workload).flat_map(Workload::uses) {
+            for used in previous.iter().filter_map(|it| it.workload()).flat_map(Workload::uses) {
                 if self.users.get_mut(used).is_some_and(|it| it.remove(key) && it.is_empty()) {
                     self.users.remove(used);
                 }
             }
-            let present = reflector.objects().get(key).and_then(Entry::workload);
+            let present = reflector.objects().get(key).and_then(|it| it.workload());
             for used in present.filter(|it| !it.exempt).into_iter().flat_map(Workload::uses) {
                 self.users.entry(used.clone()).or_default().insert(key.clone());
             }
@@ -293,7 +269,7 @@ impl Contents {
 #[cfg(test)]
 mod tests {
     use futures::{FutureExt, future::BoxFuture};
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 
@@ -307,7 +283,7 @@ mod tests {
 
     /// Keeps each watch for as long as its caller does.
     #[derive(Default)]
-    struct Watched(Mutex<Vec<(Scope, Sink, Weak<()>)>>);
+    struct Watched(Mutex<Vec<(Query, Sink, Weak<()>)>>);
 
     impl MemberClient for Watched {
         fn get<'a>(&'a self, _: &'a ObjectKey) -> BoxFuture<'a, Result<Option<Value>, Error>> {
@@ -328,7 +304,7 @@ mod tests {
 
         fn watch(&self, query: Query, sink: Sink) -> Box<dyn Any + Send + Sync> {
             let handle = Arc::new(());
-            self.0.lock().push((query.namespace, sink, Arc::downgrade(&handle)));
+            self.0.lock().push((query, sink, Arc::downgrade(&handle)));
             Box::new(handle)
         }
     }
@@ -343,7 +319,7 @@ mod tests {
         let mut references: Vec<_> = (0..rollouts).map(|n| refer(n, &wakeups[n], None)).collect();
         let is_woken = |wakeup: &Wakeup| wakeup.notify.notified().now_or_never().is_some();
         wakeups.iter().for_each(|wakeup| _ = is_woken(wakeup));
-        for (_, sink, _) in member.0.lock().iter_mut().filter(|(scope, ..)| scope.is_none()) {
+        for (_, sink, _) in member.0.lock().iter_mut().filter(|it| it.0.namespace.is_none()) {
             sink(match may_watch_all {
                 true => WatchEvent::Synced(1.into()),
                 false => WatchEvent::Failed(Error::new(Cause::Forbidden, "")),
@@ -368,7 +344,8 @@ mod tests {
 
     #[test]
     fn an_object_is_indexed_for_as_long_as_some_workload_uses_it() {
-        let (kind, mut contents) = (Kind::new("apps", "Deployment"), Contents::new());
+        let index = ConsumerIndex::new(&None, &Budget::default(), &Watched::default());
+        let (kind, mut contents) = (Kind::new("apps", "Deployment"), index.lock());
         let users = |contents: &Contents, name| {
             let users = contents
                 .users(&ObjectKey::new(Kind::config_map(), "shop", name), &KeyChange::default());
@@ -384,9 +361,71 @@ mod tests {
         contents.apply(&kind, WatchEvent::Listing);
         contents.apply(&kind, WatchEvent::Listed(deployment("a", "other")));
         assert_eq!(contents.is_synced(true), Ok(false));
-        for kind in contents.reflectors.keys().cloned().collect::<Vec<_>>() {
+        for kind in contents.kinds.keys().cloned().collect::<Vec<_>>() {
             contents.apply(&kind, WatchEvent::Synced(1.into()));
         }
         assert_eq!((contents.is_synced(true), contents.users.len()), (Ok(true), 1));
+    }
+
+    /// Answers the list of each watch that has started since the last call.
+    fn list(member: &Watched, kind: &str, objects: &[Value]) {
+        for (query, mut sink, _) in member.0.lock().drain(..) {
+            sink(WatchEvent::Listing);
+            let own = objects.iter().filter(|_| query.kind.name() == kind);
+            own.for_each(|object| sink(WatchEvent::Listed(object.clone())));
+            sink(WatchEvent::Synced(1.into()));
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_member_whose_summaries_do_not_fit_is_unknown_alone_until_it_lists_less() {
+        let (indexes, member, long) =
+            (ConsumerIndexes::default(), Watched::default(), "x".repeat(1 << 20));
+        let index = |registration, namespace: &str, kind, objects: &[Value]| {
+            let scope = Some(namespace.to_owned());
+            let index = indexes.refer(registration, &scope, &member, &Arc::default(), None).index;
+            list(&member, kind, objects);
+            index
+        };
+        let workloads: Vec<_> = (0..40).map(|n| deployment(&n.to_string(), &long)).collect();
+        let pods = (0..40).map(|n| {
+            let metadata = json!({"name": n.to_string(), "labels": {"a": long}});
+            json!({"metadata": metadata, "status": {"containerStatuses": [{"restartCount": 1}]}})
+        });
+        let pods: Vec<_> = pods.collect();
+        let first = index(1, "shop", "Deployment", &workloads);
+        let second = index(1, "lab", "Pod", &pods);
+        let elsewhere = index(2, "lab", "Pod", &pods);
+        let error = second.lock().is_synced(false).unwrap_err().1;
+        assert!(error.to_string().contains("64 MiB"), "{error}");
+        assert_eq!(second.lock().unhealthy_pods("").count(), 0);
+        assert_eq!([first, elsewhere].map(|it| it.lock().is_synced(true)), [Ok(true), Ok(true)]);
+
+        second.watch(&BTreeSet::new(), &member);
+        assert!(second.lock().is_synced(false).is_err());
+        tokio::time::sleep(RELIST_AFTER).await;
+        second.watch(&BTreeSet::new(), &member);
+        assert_eq!(second.lock().is_synced(false), Ok(false));
+        list(&member, "Pod", &pods);
+        assert_eq!(second.lock().is_synced(true), Ok(true));
+        assert_eq!(second.lock().unhealthy_pods("").count(), 40);
+    }
+
+    #[test]
+    fn twenty_thousand_ordinary_workloads_fit() {
+        let member = Watched::default();
+        let index = ConsumerIndex::new(&None, &Budget::default(), &member);
+        let workloads = (0..20_000).map(|n| {
+            let name = format!("checkout-service-{n}");
+            let mut workload = deployment(&name, &name);
+            let labels =
+                json!({"app.kubernetes.io/name": name, "app.kubernetes.io/instance": name});
+            workload["spec"]["selector"] = json!({"matchLabels": labels});
+            let volumes = ["tls", "database"].map(|it| json!({"secret": {"secretName": it}}));
+            workload["spec"]["template"]["spec"]["volumes"] = json!(volumes);
+            workload
+        });
+        list(&member, "Deployment", &workloads.collect::<Vec<_>>());
+        assert_eq!(index.lock().is_synced(true), Ok(true));
     }
 }

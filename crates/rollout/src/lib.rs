@@ -18,6 +18,7 @@ mod naming;
 mod providers;
 mod rollouts;
 mod storage;
+mod summaries;
 mod sweeper;
 mod wakeup;
 mod writes;

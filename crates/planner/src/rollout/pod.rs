@@ -7,7 +7,11 @@ use confed_model::ResourceVersion;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Pod, PodCondition};
 
-use super::{clock::after, workload::stamps};
+use super::{
+    clock::after,
+    usage::weigh,
+    workload::{stamps, weigh_labels},
+};
 
 /// The kubelet's reasons for a container that no retry will start.
 const CANNOT_START: [&str; 3] =
@@ -86,6 +90,13 @@ impl UnhealthyPod {
             crashed,
             never_ready,
         })
+    }
+
+    /// About the bytes of memory that it takes.
+    pub fn weight(&self) -> usize {
+        let texts = self.failure.iter().map(|it| &it.pod).chain([&self.name]);
+        let texts = weigh(texts.chain(self.never_ready.iter().map(|(set, _)| set)));
+        size_of::<Self>() + texts + weigh_labels(&self.labels) + weigh_labels(&self.stamps)
     }
 
     /// Whether `pod` belongs to a StatefulSet and is ready, which is worth remembering for [`of`](Self::of).

@@ -11,6 +11,15 @@ use serde_json::Value;
 
 use crate::copy::dependencies;
 
+/// Each source of a volume gets its own list of the mounted files. Where those could weigh more than
+/// this, `subPath` is ignored, so that the workload counts as reading the whole volume.
+const HEAVIEST_FILES: usize = 16 << 20;
+
+/// About the memory that `texts` take in a collection.
+pub(super) fn weigh(texts: impl IntoIterator<Item = impl AsRef<str>>) -> usize {
+    texts.into_iter().map(|text| 64 + text.as_ref().len()).sum()
+}
+
 /// A ConfigMap or Secret, or one of its keys.
 pub type Reference = (ObjectKey, Option<String>);
 
@@ -76,6 +85,13 @@ impl Usage {
         self.objects.keys()
     }
 
+    pub(super) fn weight(&self) -> usize {
+        // An object is also in the index of who uses it.
+        let objects = self.objects().map(|it| 256 + weigh([it.namespace(), it.name()]));
+        let required = self.required.iter().map(|(_, key)| key.as_deref().unwrap_or_default());
+        objects.sum::<usize>() + weigh(self.objects.values().flatten().flatten()) + weigh(required)
+    }
+
     pub(super) fn is_affected(&self, object: &ObjectKey, change: &KeyChange) -> bool {
         let is_read = self.objects.get(object).is_some_and(|keys| {
             keys.as_ref().is_none_or(|keys| keys.iter().any(|key| change.invalidations(Some(key))))
@@ -106,15 +122,21 @@ impl Usage {
 
     fn take_volumes(&mut self, namespace: &str, pod: &mut Value) {
         let containers = each(&pod["containers"]).chain(each(&pod["initContainers"]));
-        let mounts: Vec<_> = containers.flat_map(|it| each(&it["volumeMounts"])).cloned().collect();
+        let mut mounts: Vec<_> =
+            containers.flat_map(|it| each(&it["volumeMounts"])).cloned().collect();
+        let sources = each(&pod["volumes"]).map(|it| 1 + each(&it["projected"]["sources"]).count());
+        let paths = mounts.iter().map(|mount| mount["subPath"].as_str().unwrap_or_default());
+        if weigh(paths).saturating_mul(sources.sum()) > HEAVIEST_FILES {
+            mounts.clear();
+        }
         for volume in each_mut(pod, "volumes") {
             let own = mounts.iter().filter(|mount| mount["name"] == volume["name"]);
-            let files: Option<Vec<_>> = own.map(|mount| top(&mount["subPath"])).collect();
+            let files: Option<BTreeSet<_>> = own.map(|mount| top(&mount["subPath"])).collect();
             let files = files.filter(|files| !files.is_empty());
-            self.take_files(namespace, volume, "secretName", files.as_deref());
+            self.take_files(namespace, volume, "secretName", files.as_ref());
             if let Some(projected) = volume.get_mut("projected") {
                 for source in each_mut(projected, "sources") {
-                    self.take_files(namespace, source, "name", files.as_deref());
+                    self.take_files(namespace, source, "name", files.as_ref());
                 }
             }
         }
@@ -127,7 +149,7 @@ impl Usage {
         namespace: &str,
         volume: &mut Value,
         secret_name: &str,
-        files: Option<&[&str]>,
+        files: Option<&BTreeSet<&str>>,
     ) {
         for (field, name, kind) in
             [("configMap", "name", Kind::config_map()), ("secret", secret_name, Kind::secret())]
@@ -136,11 +158,11 @@ impl Usage {
             let Some(name) = source[name].as_str() else { continue };
             let items = || each(&source["items"]);
             let is_mounted = |item: &&Value| {
-                files.is_none_or(|files| top(&item["path"]).is_some_and(|it| files.contains(&it)))
+                files.is_none_or(|files| top(&item["path"]).is_some_and(|it| files.contains(it)))
             };
             let read: Vec<_> = match (items().next(), files) {
                 (None, None) => continue,
-                (None, Some(files)) => files.to_vec(),
+                (None, Some(files)) => files.iter().copied().collect(),
                 _ => items().filter(is_mounted).filter_map(|item| item["key"].as_str()).collect(),
             };
             let listed = items().filter_map(|item| item["key"].as_str());

@@ -8,7 +8,11 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{KeyChange, UnhealthyPod, WorkloadHealth, clock::after, usage::Usage};
+use super::{
+    KeyChange, UnhealthyPod, WorkloadHealth,
+    clock::after,
+    usage::{Usage, weigh},
+};
 
 /// Annotation on a workload: with `false`, confed neither restarts nor judges it.
 const OPT_OUT: &str = "confed.dev/restart";
@@ -118,6 +122,21 @@ impl Workload {
         }
     }
 
+    /// About the bytes of memory that it takes.
+    pub fn weight(&self) -> usize {
+        let selector = self.selector.iter().map(|it| {
+            let expressions = it.match_expressions.iter();
+            weigh_labels(&it.match_labels)
+                + weigh(expressions.flat_map(|it| it.values.iter().chain([&it.key])))
+        });
+        let texts = weigh(self.pod_revisions.iter().flatten().chain([&self.uid]));
+        size_of::<Self>()
+            + texts
+            + selector.sum::<usize>()
+            + weigh_labels(&self.stamps)
+            + self.usage.weight()
+    }
+
     /// The ConfigMaps and Secrets that its containers read.
     pub fn uses(&self) -> impl Iterator<Item = &ObjectKey> {
         self.usage.objects()
@@ -194,6 +213,10 @@ fn selector(spec: &Value) -> Option<Selector> {
 fn is_ready(status: &Value) -> bool {
     let mut conditions = status["conditions"].as_array().into_iter().flatten();
     conditions.any(|it| it["type"] == "Ready" && it["status"] == "True")
+}
+
+pub(super) fn weigh_labels(labels: &Labels) -> usize {
+    weigh(labels.keys().chain(labels.values()))
 }
 
 pub(super) fn stamps(mut annotations: Labels) -> Labels {

@@ -236,14 +236,9 @@ impl MemberCache {
             indexes.refer(registration, scope, &**client, &context.wakeup, previous)
         };
         self.indexes = scopes.iter().map(refer).collect();
-    }
-
-    /// Has the consumers of the kinds in the settings watched too.
-    pub(super) fn watch_other_kinds(&self, context: &Context) {
-        let Some(client) = &self.client else { return };
         let kinds = Arc::clone(&context.shared.tuning.borrow().consumer_kinds);
         for IndexReference { index, .. } in &self.indexes {
-            index.watch_other_kinds(&kinds, &**client);
+            index.watch(&kinds, &**client);
         }
     }
 

@@ -57,6 +57,7 @@ use crate::{
     naming::Namer,
     rollouts::Shared,
     storage::{CheckpointStore, StorageError, Stored},
+    summaries::RELIST_AFTER,
     wakeup::Wakeup,
 };
 
@@ -268,7 +269,13 @@ impl DriverTask {
         let timer = output.wake.map(|wake| wake.duration_since(now).try_into().unwrap_or_default());
         let retry =
             (self.state.needs_trim || self.values.problem().is_some()).then_some(values::RETRY);
-        let timers = [timer, settling, loaded.retry, retry, changed.then_some(Duration::ZERO)];
+        // A member whose workloads did not fit sends nothing that would wake the driver.
+        let relist = members.iter().any(|member| {
+            matches!(&member.visibility, Visibility::Partial(it) if it.reason == Reason::ServerError)
+        });
+        let relist = relist.then_some(RELIST_AFTER);
+        let timers =
+            [timer, settling, loaded.retry, retry, relist, changed.then_some(Duration::ZERO)];
         Ok(timers.into_iter().flatten().min())
     }
 
@@ -291,7 +298,6 @@ impl DriverTask {
         let members = input.members.iter().filter_map(|member| {
             let cached = self.members.cached.get_mut(&member.name)?;
             cached.watch(&self.context, &scopes);
-            cached.watch_other_kinds(&self.context);
             let was_unreachable = cached.reads.collect(&stored.salt, &mut self.values.contents);
             cached.observe(member, spec, now);
             // Neither a refused restart nor an outage is counted against the revision.

@@ -36,3 +36,17 @@ fn a_workload_is_affected_only_by_the_keys_that_it_reads() {
         assert!(workload.is_affected(&app, &KeyChange::default()));
     }
 }
+
+#[test]
+fn a_summary_does_not_grow_with_the_product_of_mounts_and_sources() {
+    let mounts = (0..2000).map(|n| json!({"name": "v", "subPath": n.to_string()}));
+    let sources = (0..2000).map(|n| json!({"configMap": {"name": n.to_string()}}));
+    let pod = json!({
+        "containers": [{"volumeMounts": Value::from_iter(mounts)}],
+        "volumes": [{"name": "v", "projected": {"sources": Value::from_iter(sources)}}],
+    });
+    let key = ObjectKey::new(Kind::new("apps", "Deployment"), "shop", "web");
+    let workload = Workload::of(&key, json!({"spec": {"template": {"spec": pod}}}));
+    assert!(workload.weight() < 2 << 20, "{}", workload.weight());
+    assert_eq!(workload.uses().count(), 2000);
+}
