@@ -14,7 +14,8 @@ pub enum Severity {
 }
 
 /// One line about one object. It holds no credential, and no value of a Secret.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("{subject}: {text}")]
 pub struct Message {
     /// How much it matters.
     pub severity: Severity,
@@ -22,12 +23,6 @@ pub struct Message {
     pub subject: String,
     /// The message.
     pub text: String,
-}
-
-impl fmt::Display for Message {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.subject, self.text)
-    }
 }
 
 /// Passes messages on as they are made.

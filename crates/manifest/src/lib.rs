@@ -29,20 +29,14 @@ pub use self::{
     well_formed::FileFormat,
 };
 
-/// An object, and where it was read.
-#[derive(Clone)]
+/// An object, and where it was read. `Debug` leaves out the object, which may be a Secret.
+#[derive(Clone, derive_more::Debug)]
+#[debug("{} at {origin}", object["kind"])]
 pub struct Manifest {
     /// The object. Its `apiVersion` and `kind` are strings that are not empty. It may have no name.
     pub object: Value,
     /// Where it begins.
     pub origin: Origin,
-}
-
-/// Leaves out the object, which may be a Secret.
-impl fmt::Debug for Manifest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} at {}", self.object["kind"], self.origin)
-    }
 }
 
 /// A place in the input, written `FILE:LINE`, or `FILE` for a file as a whole.

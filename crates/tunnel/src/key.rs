@@ -1,6 +1,6 @@
 //! Ed25519 keys, and the secret of an invitation. None of them expires.
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use ring::{
@@ -49,7 +49,11 @@ impl From<Bytes32> for String {
 }
 
 /// The public half of a key. It displays as a fingerprint.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, PartialEq, Eq, Serialize, Deserialize, derive_more::Debug, derive_more::Display,
+)]
+#[debug("{self}")]
+#[display("{}", hex::encode(&_0.digest().0[..8]))]
 pub struct PublicKey(Bytes32);
 
 impl PublicKey {
@@ -60,18 +64,6 @@ impl PublicKey {
     /// The TLS server name by which a client asks the host for this key.
     pub(crate) fn server_name(&self) -> String {
         format!("k{self}.confed")
-    }
-}
-
-impl fmt::Display for PublicKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.digest().0[..8].iter().try_for_each(|byte| write!(f, "{byte:02x}"))
-    }
-}
-
-impl fmt::Debug for PublicKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }
 

@@ -1,13 +1,14 @@
 //! Where the operator's listener is.
 
-use std::{fmt, str::FromStr};
+use std::str::FromStr;
 
 use http::Uri;
-use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 /// The address that agents and commands dial. `wss` and `ws` are taken as `https` and `http`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(
+    Clone, Debug, PartialEq, Eq, derive_more::Display, SerializeDisplay, DeserializeFromStr,
+)]
 pub struct TunnelUrl(Uri);
 
 impl TunnelUrl {
@@ -39,26 +40,6 @@ impl FromStr for TunnelUrl {
             return Err("the URL's port must be a number up to 65535");
         }
         Ok(Self(uri))
-    }
-}
-
-impl TryFrom<String> for TunnelUrl {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse()
-    }
-}
-
-impl From<TunnelUrl> for String {
-    fn from(url: TunnelUrl) -> Self {
-        url.to_string()
-    }
-}
-
-impl fmt::Display for TunnelUrl {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
     }
 }
 
