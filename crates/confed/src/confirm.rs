@@ -1,13 +1,13 @@
 //! Showing the copies that would be deleted, and asking whether to.
 
-use std::{fmt::Display, io::stdin};
+use std::io::stdin;
 
 use anyhow::bail;
-use confed_inspect::{PruneCandidate, PruneList};
+use confed_inspect::PruneList;
 
 use crate::{
     print::{self, Tone},
-    table::{Cell, Table},
+    table::Table,
 };
 
 /// The flags of the commands that delete copies.
@@ -37,17 +37,16 @@ impl DeleteFlags {
     /// Prints `list`, and asks whether to delete its copies and do `more`. With nothing to do,
     /// it does not ask.
     pub(crate) fn ask(&self, list: &PruneList, more: &str) -> anyhow::Result<Answer> {
-        let mut table = Table::new(&["MEMBER", "OBJECT", "OWNER", "REASON", "ACTION"]);
-        for copy in &list.candidates {
-            let action = match &copy.kept {
-                Some(why) => Cell::new(Tone::Warning, format!("keep: {why}")),
-                None => Cell::new(Tone::Bad, "delete"),
-            };
-            let PruneCandidate { member, key, owner, reason, .. } = copy;
-            let facts: [&dyn Display; 4] = [member, key, owner, reason];
-            table.row(facts.map(Cell::plain).into_iter().chain([action]));
-        }
-        table.print();
+        Table::new(&list.candidates)
+            .column("MEMBER", |it| &it.member)
+            .column("OBJECT", |it| &it.key)
+            .column("OWNER", |it| &it.owner)
+            .column("REASON", |it| &it.reason)
+            .colored("ACTION", |it| match &it.kept {
+                Some(why) => (Tone::Warning, format!("keep: {why}")),
+                None => (Tone::Bad, "delete".into()),
+            })
+            .print();
         list.warnings.iter().chain(&list.unknown).for_each(print::warning);
         let deletable = list.deletable().count();
         if self.dry_run {

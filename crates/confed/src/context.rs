@@ -6,6 +6,9 @@ use anyhow::Context as _;
 use confed_client::{Cause, Cluster};
 use confed_inspect::{Error, HostResources};
 use confed_live::installation::{Installation, published};
+use confed_model::{Action, Operation};
+use confed_planner::Policy;
+use serde_json::{Value, json};
 
 use crate::{kubeconfig, print};
 
@@ -15,7 +18,7 @@ use crate::{kubeconfig, print};
 pub(crate) struct Globals {
     /// The host's kubeconfig [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
     #[arg(long, global = true, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
+    pub(crate) kubeconfig: Option<PathBuf>,
 
     /// The host's context in the kubeconfig [default: the current context]
     #[arg(long, global = true, value_name = "NAME")]
@@ -32,7 +35,6 @@ pub(crate) struct Globals {
 }
 
 impl Globals {
-    /// The configuration of the host.
     pub(crate) fn host_config(&self) -> anyhow::Result<kube::Config> {
         kubeconfig::load(self.kubeconfig.as_deref(), self.context.as_deref())
     }
@@ -51,11 +53,6 @@ impl Globals {
         kubeconfig::load(file.or(self.kubeconfig.as_deref()), context)
     }
 
-    /// Every context in the host's kubeconfig, by name.
-    pub(crate) fn contexts(&self) -> anyhow::Result<Vec<(String, kube::Config)>> {
-        kubeconfig::contexts(self.kubeconfig.as_deref())
-    }
-
     /// The namespace from `-n`, if that was given.
     pub(crate) fn namespace(&self) -> Option<&str> {
         self.namespace.as_deref()
@@ -67,6 +64,12 @@ impl Globals {
         if self.namespace.as_ref().is_some_and(|given| given != used) {
             print::warning(format_args!("-n has no effect here; --confed-namespace is {used}"));
         }
+    }
+
+    /// [`connect`](Self::connect), for a command on which `-n` has no effect.
+    pub(crate) async fn connect_cluster_wide(&self) -> anyhow::Result<Context> {
+        self.warn_of_namespace();
+        self.connect().await
     }
 
     /// Prepares to talk to the host. No request is made yet.
@@ -84,13 +87,11 @@ impl Globals {
 /// What a command works on.
 #[derive(Clone)]
 pub(crate) struct Context {
-    /// The host cluster.
     pub(crate) host: Cluster,
     /// The namespace from `-n`, or else the kubeconfig context's.
     pub(crate) namespace: String,
     /// The namespace from `-n`, if that was given.
     pub(crate) namespace_flag: Option<String>,
-    /// The operator's namespace.
     pub(crate) confed_namespace: String,
 }
 
@@ -105,6 +106,19 @@ impl Context {
             Err(Error::Forbidden(why)) => Err(Error::Forbidden(format!("{why}; {remedy}"))),
             read => read,
         }
+    }
+
+    /// Merges `annotations` into the Propagation `seen`. Returns `None` if that has changed since.
+    pub(crate) async fn annotate(
+        &self,
+        seen: &Value,
+        annotations: &Value,
+    ) -> anyhow::Result<Option<Value>> {
+        let (owner, version) = (Policy::owner_of(seen), &seen["metadata"]["resourceVersion"]);
+        let patch = json!({"metadata": {"annotations": annotations, "resourceVersion": version}});
+        let patch = Operation::new(owner.key(), Action::Patch(patch.to_string().into()));
+        confed_client::Error::unless(Cause::Conflict, self.host.execute(&patch).await)
+            .with_context(|| format!("cannot annotate {}", owner.describe()))
     }
 
     /// What the operator publishes, if one has run and the caller may read its Lease.

@@ -8,20 +8,18 @@ use crate::print;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Exit {
     /// Done, and nothing is amiss.
-    Success,
+    Success = 0,
     /// The command worked, and found differences or something unhealthy.
-    Negative,
+    Negative = 1,
     /// A rollout waits for an approval, and the caller asked to stop there.
-    AwaitingApproval,
+    AwaitingApproval = 3,
 }
 
 /// The process's exit code for `result`. An error is printed first.
 pub(crate) fn code(result: anyhow::Result<Exit>) -> ExitCode {
     match result {
         Ok(_) if print::has_failed() => ExitCode::from(2),
-        Ok(Exit::Success) => ExitCode::SUCCESS,
-        Ok(Exit::Negative) => ExitCode::from(1),
-        Ok(Exit::AwaitingApproval) => ExitCode::from(3),
+        Ok(exit) => ExitCode::from(exit as u8),
         Err(error) => {
             print::error(describe(&error));
             ExitCode::from(2)

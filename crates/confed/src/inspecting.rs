@@ -2,7 +2,7 @@
 
 use anyhow::bail;
 use confed_api::GoDuration;
-use confed_inspect::{Error, Inspector, Scope, find_propagation};
+use confed_inspect::{Error, FleetView, Inspector, Scope, find_propagation};
 use confed_model::{Kind, ObjectKey, Owner};
 use confed_planner::{Installation, Policy};
 
@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// How to look into the members.
-#[derive(Debug, clap::Args)]
+#[derive(Clone, Debug, clap::Args)]
 pub(crate) struct InspectFlags {
     /// How long a member may keep silent before it counts as unknown
     #[arg(long, alias = "request-timeout", value_name = "DURATION", default_value = "10s")]
@@ -38,7 +38,15 @@ impl InspectFlags {
         Ok(self.of(context, Inspector::published(&context.host, &context.confed_namespace).await?))
     }
 
-    /// The same, but it never guesses which federation's copies to delete.
+    pub(crate) async fn read_fleet(
+        &self,
+        context: &Context,
+        scope: Scope,
+    ) -> Result<FleetView, Error> {
+        self.inspector(context).await?.read_fleet(scope).await
+    }
+
+    /// Like [`inspector`](Self::inspector), but it never guesses which federation's copies to delete.
     pub(crate) async fn for_deleting(&self, context: &Context) -> anyhow::Result<Inspector> {
         let namespace = &context.confed_namespace;
         let published = Inspector::published(&context.host, namespace).await?;
@@ -53,12 +61,21 @@ impl InspectFlags {
     fn of(&self, context: &Context, published: Option<Installation>) -> Inspector {
         let Context { host, confed_namespace, .. } = context;
         let installation = installation(published, self.federation.as_ref(), confed_namespace);
-        Inspector {
-            host: host.clone(),
-            installation,
-            timeout: self.timeout.get(),
-            progress: print::progress,
-        }
+        let (host, timeout) = (host.clone(), self.timeout.get());
+        Inspector { host, installation, timeout, progress: print::progress }
+    }
+
+    /// For a caller who may not read the Lease. Whether a kind is allowed is in the status, so here
+    /// every kind that `policies` ask for counts.
+    pub(crate) fn assumed_installation(
+        &self,
+        context: &Context,
+        policies: &[Policy],
+    ) -> Installation {
+        let mut assumed = installation(None, self.federation.as_ref(), &context.confed_namespace);
+        let sources = policies.iter().flat_map(|policy| &policy.spec.sources);
+        assumed.allowed_kinds.extend(sources.flat_map(|source| source.copied_kinds()));
+        assumed
     }
 }
 

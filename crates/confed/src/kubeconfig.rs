@@ -7,6 +7,7 @@ use std::{
 
 use anyhow::{Context as _, bail};
 use confed_client::{current_config, read_kubeconfig};
+use itertools::Itertools;
 use kube::{Config, config::Kubeconfig};
 
 /// The configuration in `file`, or else in `KUBECONFIG`, `~/.kube/config` or the pod's service
@@ -24,8 +25,7 @@ pub(crate) fn load(file: Option<&Path>, context: Option<&str>) -> anyhow::Result
             None => bail!("found no kubeconfig: pass --kubeconfig, or set KUBECONFIG"),
         }
     }
-    let origin: Vec<_> = files.iter().map(|file| file.display().to_string()).collect();
-    let origin = origin.join(", ");
+    let origin = files.iter().map(|file| file.display()).join(", ");
     let mut merged = merged(&files)?;
     check_context(&merged, context, &origin)?;
     merged.current_context = context.map(str::to_owned).or(merged.current_context);

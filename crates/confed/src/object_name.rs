@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, str::FromStr};
 use anyhow::{Context as _, bail};
 use confed_client::{Cause, Error};
 use confed_model::{Kind, ObjectKey};
+use itertools::Itertools;
 
 use crate::context::Context;
 
@@ -76,13 +77,11 @@ impl ObjectName {
             (name == word || is_plural) && (group.is_empty() || group == kind.group())
         };
         let meant: Vec<_> = kinds.iter().filter(is_meant).collect();
-        let list =
-            |kinds: Vec<&Kind>| Vec::from_iter(kinds.iter().map(|it| it.as_str())).join(", ");
-        let (given, all) = (&self.kind, list(kinds.iter().collect()));
+        let (given, all) = (&self.kind, kinds.iter().join(", "));
         match meant[..] {
             [kind] => Ok(kind),
             [] => bail!("{given:?} is not a kind that confed copies here; those are {all}"),
-            _ => bail!("{given:?} is ambiguous; write one of {}", list(meant)),
+            _ => bail!("{given:?} is ambiguous; write one of {}", meant.iter().join(", ")),
         }
     }
 }

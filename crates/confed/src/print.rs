@@ -121,6 +121,11 @@ pub(crate) fn clean(text: &str) -> String {
     cleaned
 }
 
+/// `text` made safe to print, also from passing for a line of its own.
+pub(crate) fn one_line(text: &str) -> String {
+    clean(text).replace('\n', "\\n").replace('\t', " ")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

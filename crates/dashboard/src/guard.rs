@@ -18,26 +18,17 @@ use ring::{
 };
 
 pub(crate) struct Guard {
-    secret: String,
+    pub(crate) secret: String,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Refusal {
+    #[error("The dashboard answers only as localhost or a loopback address.")]
     Host,
+    #[error("The dashboard takes no request from another site.")]
     Origin,
+    #[error("Open the whole link that `confed dashboard` printed. It is new for each run.")]
     Secret,
-}
-
-impl Refusal {
-    pub(crate) fn message(&self) -> &'static str {
-        match self {
-            Self::Host => "The dashboard answers only as localhost or a loopback address.",
-            Self::Origin => "The dashboard takes no request from another site.",
-            Self::Secret => {
-                "Open the whole link that `confed dashboard` printed. It is new for each run."
-            }
-        }
-    }
 }
 
 impl Guard {
@@ -46,10 +37,6 @@ impl Guard {
         let filled = SystemRandom::new().fill(&mut bytes);
         filled.map_err(|_| io::Error::other("the system gives no random numbers"))?;
         Ok(Self { secret: BASE64_URL_SAFE_NO_PAD.encode(bytes) })
-    }
-
-    pub(crate) fn secret(&self) -> &str {
-        &self.secret
     }
 
     /// The path after the secret, if the request may be answered.

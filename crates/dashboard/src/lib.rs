@@ -18,6 +18,6 @@ mod store;
 mod tests;
 mod tone;
 
-pub use backend::{Action, Backend, Diff, DiffLine, Lookup, ObjectDiff};
+pub use backend::{Action, Backend, Lookup, RolloutRequest};
 pub use server::Server;
 pub use store::Source;

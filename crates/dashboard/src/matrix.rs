@@ -30,28 +30,20 @@ pub(crate) struct Column<'a> {
     pub(crate) troubles: usize,
     /// In how many more its state is not known.
     pub(crate) unknown: usize,
-}
-
-impl Column<'_> {
-    /// Whether the member and all its cells are known to be well.
-    pub(crate) fn is_well(&self) -> bool {
-        self.tone.is_well() && self.unknown == 0
-    }
-}
-
-/// A column while the rows are counted.
-struct Tally<'a> {
-    column: Column<'a>,
     is_reached: bool,
     /// How many of its troubles are in statuses that say nothing of the members that they leave out.
     in_incomplete: usize,
 }
 
-impl<'a> Tally<'a> {
+impl<'a> Column<'a> {
     fn new(name: &'a str, member: Option<&'a Member>) -> Self {
         let tone = member.map_or(Tone::Good, |member| member_state(&member.row).0);
-        let column = Column { name, member, tone, troubles: 0, unknown: 0 };
-        Self { column, is_reached: false, in_incomplete: 0 }
+        Self { name, member, tone, troubles: 0, unknown: 0, is_reached: false, in_incomplete: 0 }
+    }
+
+    /// Whether the member and all its cells are known to be well.
+    pub(crate) fn is_well(&self) -> bool {
+        self.tone.is_well() && self.unknown == 0
     }
 }
 
@@ -63,11 +55,10 @@ impl<'a> Matrix<'a> {
         if narrows_members && snapshot.members.is_none() {
             return Err("you may not list the members, so their labels are not known".into());
         }
-        let members = snapshot.members.iter().flatten();
-        let mut tallies: HashMap<_, _> = (members
-            .filter(|it| member_labels.matches(&it.row.labels)))
-        .map(|it| (it.row.name.as_str(), Tally::new(&it.row.name, Some(it))))
-        .collect();
+        let mut by_name: HashMap<_, _> = (snapshot.members.iter().flatten())
+            .filter(|it| member_labels.matches(&it.row.labels))
+            .map(|it| (it.row.name.as_str(), Column::new(&it.row.name, Some(it))))
+            .collect();
         let (mut rows, mut any_capped, mut incomplete) = (Vec::new(), false, 0);
         for propagation in &snapshot.propagations {
             let (owner, row) = (&propagation.owner, &propagation.row);
@@ -80,20 +71,20 @@ impl<'a> Matrix<'a> {
             }
             let is_incomplete = propagation.unlisted == Unlisted::NotKnown;
             let has_unlisted = propagation.unlisted != Unlisted::NotPlaced;
-            let mut may_reach = !narrows_members || (has_unlisted && !tallies.is_empty());
+            let mut may_reach = !narrows_members || (has_unlisted && !by_name.is_empty());
             let listed = row.status.members.iter().map(|it| (it.name.as_str(), Tone::Good));
             let troubles = propagation.troubles.iter().map(|(name, tone)| (name.as_str(), *tone));
             for (name, tone) in listed.chain(troubles) {
-                let tally = match tallies.get_mut(name) {
-                    Some(tally) => tally,
+                let column = match by_name.get_mut(name) {
+                    Some(column) => column,
                     None if narrows_members => continue,
-                    None => tallies.entry(name).or_insert(Tally::new(name, None)),
+                    None => by_name.entry(name).or_insert(Column::new(name, None)),
                 };
-                (tally.is_reached, may_reach) = (true, true);
+                (column.is_reached, may_reach) = (true, true);
                 if !tone.is_well() {
-                    tally.column.tone = tally.column.tone.min(tone);
-                    tally.column.troubles += 1;
-                    tally.in_incomplete += usize::from(is_incomplete);
+                    column.tone = column.tone.min(tone);
+                    column.troubles += 1;
+                    column.in_incomplete += usize::from(is_incomplete);
                 }
             }
             if may_reach {
@@ -104,9 +95,9 @@ impl<'a> Matrix<'a> {
         }
         rows.sort_by(|one, other| (one.0, &one.1.owner).cmp(&(other.0, &other.1.owner)));
         let narrows_rows = Filter { members: String::new(), ..filter.clone() }.narrows();
-        let mut columns: Vec<_> = (tallies.into_values())
+        let mut columns: Vec<_> = (by_name.into_values())
             .filter(|it| !narrows_rows || any_capped || it.is_reached)
-            .map(|it| Column { unknown: incomplete - it.in_incomplete, ..it.column })
+            .map(|it| Column { unknown: incomplete - it.in_incomplete, ..it })
             .collect();
         columns.sort_by_key(|column| (column.tone, Reverse(column.troubles), column.name));
         Ok(Self { rows, columns })

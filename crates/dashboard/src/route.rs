@@ -6,7 +6,7 @@ use confed_api::{MemberEntry, Problem, Reason};
 use confed_inspect::PropagationRow;
 use confed_model::{ObjectKey, Owner};
 
-use crate::{Action, snapshot::problems, tone::Tone};
+use crate::{RolloutRequest, snapshot::problems, tone::Tone};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Route {
@@ -18,8 +18,8 @@ pub(crate) enum Route {
     Status { owner: Owner },
     Diff { owner: Owner, from: Option<String>, to: String },
     Explain { object: ObjectKey, member: Option<String> },
-    Cause { owner: Owner, member: String },
-    Confirm { owner: Owner, action: Action, revision: String },
+    Lookup { owner: Owner, member: String },
+    Confirm(RolloutRequest),
 }
 
 /// The part of the fleet that a page shows. What is empty narrows nothing.
@@ -76,34 +76,12 @@ impl Route {
 
     /// The state of `owner` in `member` as it is now, with the explanation of its worst copy there.
     pub(crate) fn look_up(owner: Owner, member: &str) -> Self {
-        Self::Cause { owner, member: member.into() }
+        Self::Lookup { owner, member: member.into() }
     }
 
-    /// The object that it explains, if it is an explanation.
-    pub(crate) fn into_object(self) -> Option<ObjectKey> {
-        match self {
-            Self::Explain { object, .. } => Some(object),
-            _ => None,
-        }
-    }
-
-    /// The explanation of the copy that `problem` of `row` is about. A rollout also reports on
-    /// workloads that only read a copy, and `explain` knows nothing of those.
+    /// The explanation of the copy that `problem` of `row` is about.
     pub(crate) fn of_problem(row: &PropagationRow, problem: &Problem) -> Option<Self> {
-        let is_about_workload = matches!(
-            problem.reason,
-            Reason::CrashLoop
-                | Reason::DeadlineExceeded
-                | Reason::Flapping
-                | Reason::MissingConfiguration
-                | Reason::NotRecovered
-                | Reason::RestartRefused
-                | Reason::RestartReverted
-                | Reason::UnhealthyBefore
-        );
-        let is_copy = !is_about_workload
-            || row.status.health_problems.iter().any(|it| it.object == problem.object);
-        Self::explain(&problem.object, &problem.member).filter(|_| is_copy)
+        Self::explain(&problem.object, &problem.member).filter(|_| is_about_copy(row, problem))
     }
 
     /// The way to explain `problem`, also if it is about a whole member.
@@ -114,12 +92,6 @@ impl Route {
         Self::of_problem(row, problem)
     }
 
-    /// The explanation of the first copy in `member` that `row` has a problem with.
-    pub(crate) fn first_problem(row: &PropagationRow, member: &str) -> Option<Self> {
-        let mut own = problems(row).filter(|it| it.member == member);
-        own.find_map(|it| Self::of_problem(row, it))
-    }
-
     /// The way to the explanation of what is wrong in a member, if anything is. A stored status has
     /// room for few problems, so the copy may have to be looked up first.
     pub(crate) fn cause(row: &PropagationRow, entry: &MemberEntry) -> Option<Self> {
@@ -128,7 +100,8 @@ impl Route {
             return None;
         }
         // A live status has every problem, which is too many to search for each member.
-        let known = if row.live { None } else { Self::first_problem(row, &entry.name) };
+        let known = if row.live { None } else { problem_copy(row, &entry.name) };
+        let known = known.map(|object| Self::Explain { object, member: Some(entry.name.clone()) });
         known.or_else(|| (tone != Tone::Busy).then(|| Self::look_up(row.owner(), &entry.name)))
     }
 
@@ -155,12 +128,11 @@ impl Route {
             "status" => Self::Status { owner: owner()? },
             "diff" => Self::Diff { owner: owner()?, from: query.get("from"), to: query.get("to")? },
             "explain" => Self::explain(&text("object"), &text("member"))?,
-            "cause" => Self::Cause { owner: owner()?, member: query.get("member")? },
-            "confirm" => Self::Confirm {
-                owner: owner()?,
-                action: Action::ALL.into_iter().find(|action| action.name() == text("action"))?,
-                revision: text("revision"),
-            },
+            "cause" => Self::Lookup { owner: owner()?, member: query.get("member")? },
+            "confirm" => {
+                let (action, revision) = (text("action").parse().ok()?, text("revision"));
+                Self::Confirm(RolloutRequest { owner: owner()?, action, revision })
+            }
             _ => return None,
         })
     }
@@ -174,8 +146,30 @@ impl Route {
     }
 }
 
+/// The first copy in `member` that `row` has a problem with.
+pub(crate) fn problem_copy(row: &PropagationRow, member: &str) -> Option<ObjectKey> {
+    let mut own = problems(row).filter(|it| it.member == member && is_about_copy(row, it));
+    own.find_map(|it| parse_key(&it.object))
+}
+
+/// A rollout also reports on workloads that only read a copy, and `explain` knows nothing of those.
+fn is_about_copy(row: &PropagationRow, problem: &Problem) -> bool {
+    let is_about_workload = matches!(
+        problem.reason,
+        Reason::CrashLoop
+            | Reason::DeadlineExceeded
+            | Reason::Flapping
+            | Reason::MissingConfiguration
+            | Reason::NotRecovered
+            | Reason::RestartRefused
+            | Reason::RestartReverted
+            | Reason::UnhealthyBefore
+    );
+    !is_about_workload || row.status.health_problems.iter().any(|it| it.object == problem.object)
+}
+
 /// Reads `ConfigMap shop/app` or `ClusterRole.rbac.authorization.k8s.io reader`.
-fn parse_key(text: &str) -> Option<ObjectKey> {
+pub(crate) fn parse_key(text: &str) -> Option<ObjectKey> {
     let (kind, path) = text.split_once(' ')?;
     let (namespace, name) = path.split_once('/').unwrap_or(("", path));
     let is_valid = kind.starts_with(|c: char| c.is_ascii_uppercase())
@@ -188,53 +182,38 @@ fn parse_key(text: &str) -> Option<ObjectKey> {
 impl fmt::Display for Route {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let number = |number: usize| if number == 0 { String::new() } else { number.to_string() };
-        let filter = |filter: &Filter| {
-            vec![
-                ("namespace", filter.namespace.clone()),
-                ("search", filter.search.clone()),
-                ("labels", filter.labels.clone()),
-                ("members", filter.members.clone()),
-                ("all", number(filter.all.into())),
-                ("page", number(filter.page)),
-                ("columns", number(filter.columns)),
-            ]
-        };
-        let named = |owner: &Owner| ("name", owner.to_string());
-        let (path, mut pairs) = match self {
-            Self::Fleet(it) => ("./", filter(it)),
-            Self::Members(it) => ("members", filter(it)),
-            Self::Member { name, page } => {
-                ("member", vec![("name", name.clone()), ("page", number(*page))])
-            }
-            Self::Doctor { name } => ("doctor", vec![("name", name.clone())]),
+        let (path, pairs): (_, &[(_, &dyn fmt::Display)]) = match self {
+            Self::Fleet(it) | Self::Members(it) => (
+                if matches!(self, Self::Fleet(_)) { "./" } else { "members" },
+                &[
+                    ("namespace", &it.namespace),
+                    ("search", &it.search),
+                    ("labels", &it.labels),
+                    ("members", &it.members),
+                    ("all", &number(it.all.into())),
+                    ("page", &number(it.page)),
+                    ("columns", &number(it.columns)),
+                ],
+            ),
+            Self::Member { name, page } => ("member", &[("name", name), ("page", &number(*page))]),
+            Self::Doctor { name } => ("doctor", &[("name", name)]),
             Self::Propagation { owner, notice } => {
-                ("propagation", vec![named(owner), ("notice", notice.clone())])
+                ("propagation", &[("name", owner), ("notice", notice)])
             }
-            Self::Status { owner } => ("status", vec![named(owner)]),
-            Self::Diff { owner, from, to } => (
-                "diff",
-                vec![named(owner), ("from", from.clone().unwrap_or_default()), ("to", to.clone())],
-            ),
-            Self::Explain { object, member } => (
-                "explain",
-                vec![
-                    ("object", object.to_string()),
-                    ("member", member.clone().unwrap_or_default()),
-                ],
-            ),
-            Self::Cause { owner, member } => {
-                ("cause", vec![named(owner), ("member", member.clone())])
+            Self::Status { owner } => ("status", &[("name", owner)]),
+            Self::Diff { owner, from, to } => {
+                ("diff", &[("name", owner), ("from", &from.as_deref().unwrap_or("")), ("to", to)])
             }
-            Self::Confirm { owner, action, revision } => (
-                "confirm",
-                vec![
-                    named(owner),
-                    ("action", action.name().into()),
-                    ("revision", revision.clone()),
-                ],
-            ),
+            Self::Explain { object, member } => {
+                ("explain", &[("object", object), ("member", &member.as_deref().unwrap_or(""))])
+            }
+            Self::Lookup { owner, member } => ("cause", &[("name", owner), ("member", member)]),
+            Self::Confirm(RolloutRequest { owner, action, revision }) => {
+                ("confirm", &[("name", owner), ("action", action), ("revision", revision)])
+            }
         };
-        pairs.retain(|(_, value)| !value.is_empty());
+        let pairs = pairs.iter().map(|(name, value)| (*name, value.to_string()));
+        let pairs = pairs.filter(|(_, value)| !value.is_empty());
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
         write!(f, "{path}{}{query}", if query.is_empty() { "" } else { "?" })
     }
@@ -258,8 +237,12 @@ mod tests {
             Route::Status { owner: owner.clone() },
             Route::Diff { owner: owner.clone(), from: None, to: "a+b".into() },
             Route::explain("Role.rbac.authorization.k8s.io shop/a:b", "eu-1").unwrap(),
-            Route::Cause { owner: owner.clone(), member: "eu-1".into() },
-            Route::Confirm { owner, action: Action::Undo, revision: "abc".into() },
+            Route::Lookup { owner: owner.clone(), member: "eu-1".into() },
+            Route::Confirm(RolloutRequest {
+                owner,
+                action: crate::Action::Undo,
+                revision: "abc".into(),
+            }),
         ] {
             let link = route.to_string();
             let (path, query) = link.trim_start_matches("./").split_once('?').unwrap();

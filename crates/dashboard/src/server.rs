@@ -3,7 +3,7 @@
 use std::{convert::Infallible, io, net::SocketAddr, time::Duration};
 
 use bytes::Bytes;
-use http::{HeaderValue, Method, Request, StatusCode, header};
+use http::{HeaderName, HeaderValue, Method, Request, StatusCode, header};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -22,6 +22,7 @@ type Response = http::Response<Full<Bytes>>;
 
 const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
 const LONGEST_FORM: usize = 16 * 1024;
+const HTML: &str = "text/html; charset=utf-8";
 const TEXT: &str = "text/plain; charset=utf-8";
 
 const ASSETS: [(&str, &str, &str); 3] = [
@@ -65,7 +66,7 @@ impl Server {
 
     /// The link to the fleet page. Whoever has it, on this machine, has the caller's rights.
     pub fn link(&self) -> String {
-        format!("http://{}/{}/", self.address, self.guard.secret())
+        format!("http://{}/{}/", self.address, self.guard.secret)
     }
 
     /// A page that sends a browser on to the link.
@@ -78,7 +79,9 @@ impl Server {
         let store = &Store::new(source);
         let serving = connections::serve(&self.listener, async |socket, authenticated| {
             let service = service_fn(|request| async move {
-                let mut response = self.respond(request, authenticated, store, backend).await;
+                // The future is large, and would otherwise be part of every connection.
+                let mut response =
+                    Box::pin(self.respond(request, authenticated, store, backend)).await;
                 for (name, value) in HEADERS {
                     response.headers_mut().insert(name, HeaderValue::from_static(value));
                 }
@@ -103,11 +106,8 @@ impl Server {
         let path = match self.guard.admit(&request) {
             Ok(path) => path,
             Err(refusal) => {
-                let mut response = response(StatusCode::FORBIDDEN, TEXT, refusal.message());
-                response
-                    .headers_mut()
-                    .insert(header::CONNECTION, HeaderValue::from_static("close"));
-                return response;
+                let response = response(StatusCode::FORBIDDEN, TEXT, refusal.to_string());
+                return with_header(response, header::CONNECTION, "close");
             }
         };
         authenticated();
@@ -119,40 +119,44 @@ impl Server {
         let is_known = request.headers.get(header::IF_NONE_MATCH).is_some_and(|it| *it == *version);
         let reply = match (&request.method, route) {
             // A page that does not update still asks whether the host and the dashboard are there.
-            (&Method::GET, _) if path == "alerts" => site::alerts(&store.snapshot()),
+            (&Method::GET, _) if path == "alerts" => {
+                Reply::Page(StatusCode::OK, pages::alerts(&store.snapshot()))
+            }
             (&Method::GET, Some(route)) if route.is_live() && is_known => {
                 return response(StatusCode::NOT_MODIFIED, TEXT, "");
             }
             (&Method::GET | &Method::HEAD, route) => {
                 site::show(route, &store.snapshot(), backend).await
             }
-            (&Method::POST, Some(Route::Confirm { owner, action, revision })) => {
+            (&Method::POST, Some(Route::Confirm(asked))) => {
                 let Ok(form) = Limited::new(body, LONGEST_FORM).collect().await else {
                     return response(StatusCode::BAD_REQUEST, TEXT, "The form cannot be read.");
                 };
                 let effect = Parameters::parse(&form.to_bytes()).get("effect").unwrap_or_default();
-                site::act(&owner, action, &revision, &effect, &store.snapshot(), backend).await
+                site::act(&asked, &effect, &store.snapshot(), backend).await
             }
             _ => return response(StatusCode::METHOD_NOT_ALLOWED, TEXT, "This page is only read."),
         };
-        let (mut response, name, value) = match reply {
-            Reply::Page(status, page) => (
-                response(status, "text/html; charset=utf-8", page.into_string()),
-                header::ETAG,
-                version,
-            ),
-            Reply::Redirect(route) => {
-                (response(StatusCode::SEE_OTHER, TEXT, ""), header::LOCATION, route.to_string())
+        match reply {
+            Reply::Page(status, page) => {
+                with_header(response(status, HTML, page.into_string()), header::ETAG, &version)
             }
-        };
-        response.headers_mut().extend(HeaderValue::try_from(value).ok().map(|value| (name, value)));
-        response
+            Reply::Redirect(to) => with_header(
+                response(StatusCode::SEE_OTHER, TEXT, ""),
+                header::LOCATION,
+                &to.to_string(),
+            ),
+        }
     }
 }
 
-fn response(status: StatusCode, media_type: &'static str, body: impl Into<Bytes>) -> Response {
+fn response(status: StatusCode, media_type: &str, body: impl Into<Bytes>) -> Response {
     let mut response = Response::new(Full::new(body.into()));
     *response.status_mut() = status;
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(media_type));
+    with_header(response, header::CONTENT_TYPE, media_type)
+}
+
+fn with_header(mut response: Response, name: HeaderName, value: &str) -> Response {
+    response.headers_mut().extend(HeaderValue::try_from(value).ok().map(|value| (name, value)));
     response
 }

@@ -1,13 +1,13 @@
 //! Gathers what each route needs, and hands that to its page.
 
-use confed_model::Owner;
+use anyhow::{Context as _, Result, anyhow};
 use http::StatusCode;
 use maud::Markup;
 
 use crate::{
-    Action, Backend, Lookup,
+    Action, Backend, Lookup, RolloutRequest,
     pages::{self, Page},
-    route::Route,
+    route::{Route, parse_key, problem_copy},
     snapshot::{Snapshot, named_object},
 };
 
@@ -25,70 +25,59 @@ pub(crate) async fn show(
     let page = match route {
         Some(route) if snapshot.is_loading && route.is_live() => Ok(pages::loading()),
         Some(route) => page(route, snapshot, backend).await,
-        None => Err("There is no such page.".into()),
+        None => Err(anyhow!("There is no such page.")),
     };
     let (status, page) = match page {
         Ok(page) => (StatusCode::OK, page),
-        Err(message) => (StatusCode::NOT_FOUND, pages::not_found(&message)),
+        Err(why) => (StatusCode::NOT_FOUND, pages::not_found(&why.to_string())),
     };
     Reply::Page(status, pages::layout(snapshot, page, is_live))
 }
 
-pub(crate) fn alerts(snapshot: &Snapshot) -> Reply {
-    Reply::Page(StatusCode::OK, pages::alerts(snapshot))
-}
-
 pub(crate) async fn act(
-    owner: &Owner,
-    action: Action,
-    revision: &str,
+    request: &RolloutRequest,
     effect: &str,
     snapshot: &Snapshot,
     backend: &impl Backend,
 ) -> Reply {
-    let outcome = match snapshot.propagation(owner) {
-        Some(_) => backend.act(owner, action, revision, effect).await,
-        None => Err(absent(owner)),
+    let sent = async {
+        snapshot.propagation(&request.owner)?;
+        backend.act(request, effect).await
     };
-    match outcome {
-        Ok(notice) => Reply::Redirect(Route::Propagation { owner: owner.clone(), notice }),
+    match sent.await {
+        Ok(notice) => Reply::Redirect(Route::Propagation { owner: request.owner.clone(), notice }),
         Err(why) => {
-            let page = pages::confirm::refusal(owner, action, &why);
+            let page = pages::confirm::refusal(request, &why);
             Reply::Page(StatusCode::CONFLICT, pages::layout(snapshot, page, false))
         }
     }
 }
 
-fn absent(owner: &Owner) -> String {
-    format!("There is no {}, or it is not among those that are shown.", owner.describe())
-}
-
-async fn page(route: Route, snapshot: &Snapshot, backend: &impl Backend) -> Result<Page, String> {
-    let find = |owner: &Owner| snapshot.propagation(owner).ok_or_else(|| absent(owner));
+async fn page(route: Route, snapshot: &Snapshot, backend: &impl Backend) -> Result<Page> {
     Ok(match route {
         Route::Fleet(filter) => pages::fleet::page(snapshot, &filter),
         Route::Members(filter) => pages::members::page(snapshot, &filter),
         Route::Member { name, page } => pages::member::page(snapshot, &name, page)
-            .ok_or_else(|| format!("There is no member {name}."))?,
+            .with_context(|| format!("There is no member {name}."))?,
         Route::Doctor { name } => pages::member::doctor(&name, backend.doctor(&name).await),
         Route::Propagation { owner, notice } => {
-            pages::propagation::page(snapshot, find(&owner)?, &notice)
+            pages::propagation::page(snapshot, snapshot.propagation(&owner)?, &notice)
         }
         Route::Status { owner } => {
-            find(&owner)?;
+            snapshot.propagation(&owner)?;
             pages::propagation::live_status(&owner, backend.status(&owner).await)
         }
         Route::Diff { owner, from, to } => {
-            find(&owner)?;
+            snapshot.propagation(&owner)?;
             let diff = backend.diff(&owner, from.as_deref(), &to).await;
-            pages::diff::page(&owner, from.as_deref(), &to, &diff)
+            pages::diff::page(&owner, from.as_deref(), &to, diff)
         }
         Route::Explain { object, member } => {
             let explanation = backend.explain(&object, member.as_deref()).await;
             pages::explain::page(&object, member.as_deref(), explanation)
         }
-        Route::Cause { owner, member } => {
-            let stored = find(&owner)?;
+        Route::Lookup { owner, member } => {
+            let stored = snapshot.propagation(&owner)?;
             let (status, object) = match backend.look_up(&owner, &member).await {
                 Ok(Lookup { status, object }) => (Ok(status), object),
                 Err(why) => (Err(why), None),
@@ -96,26 +85,24 @@ async fn page(route: Route, snapshot: &Snapshot, backend: &impl Backend) -> Resu
             let row = status.as_ref().ok().and_then(Option::as_ref).unwrap_or(&stored.row);
             // A source that the caller may not read can still be explained by its name.
             let mut named = stored.sources.iter().filter_map(|it| named_object(&owner, it));
-            let object = (Route::first_problem(row, &member).and_then(Route::into_object))
-                .or(object)
-                .or_else(|| named.find_map(|it| Route::explain(&it, "")?.into_object()));
+            let object = (problem_copy(row, &member).or(object))
+                .or_else(|| named.find_map(|it| parse_key(&it)));
             let explained = match &object {
                 Some(object) => Some((object, backend.explain(object, Some(&member)).await)),
                 None => None,
             };
             pages::lookup::page(row, &member, status.as_ref().err(), explained)
         }
-        Route::Confirm { owner, action, revision } => {
-            find(&owner)?;
-            match backend.preview(&owner, action, &revision).await {
-                Ok(effect) => {
-                    let diff = match action {
-                        Action::Promote => Some(backend.diff(&owner, None, &revision).await),
-                        _ => None,
-                    };
-                    pages::confirm::page(&owner, action, &revision, &effect, diff.as_ref())
+        Route::Confirm(request) => {
+            let RolloutRequest { owner, action, revision } = &request;
+            snapshot.propagation(owner)?;
+            match backend.preview(&request).await {
+                Ok(effect) if *action == Action::Promote => {
+                    let diff = backend.diff(owner, None, revision).await;
+                    pages::confirm::page(&request, &effect, Some(diff))
                 }
-                Err(why) => pages::confirm::refusal(&owner, action, &why),
+                Ok(effect) => pages::confirm::page(&request, &effect, None),
+                Err(why) => pages::confirm::refusal(&request, &why),
             }
         }
     })

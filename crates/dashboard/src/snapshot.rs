@@ -1,11 +1,13 @@
 //! What the pages are rendered from. It holds no annotation or override, as those may hold secrets.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
+use anyhow::Context as _;
 use confed_api::{Labels, MemberClusterSpec, MemberEntry, Problem, Rollout, Source};
 use confed_inspect::{Leader, MemberRow, PropagationRow};
 use confed_model::Owner;
 use confed_planner::rollout::{Commands, commands::PAUSED};
+use itertools::Itertools;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
@@ -34,8 +36,10 @@ pub(crate) struct Outage {
 }
 
 impl Snapshot {
-    pub(crate) fn propagation(&self, owner: &Owner) -> Option<&Propagation> {
-        self.propagations.iter().map(Arc::as_ref).find(|it| it.owner == *owner)
+    pub(crate) fn propagation(&self, owner: &Owner) -> anyhow::Result<&Propagation> {
+        self.propagations.iter().map(Arc::as_ref).find(|it| it.owner == *owner).with_context(|| {
+            format!("There is no {}, or it is not among those that are shown.", owner.describe())
+        })
     }
 
     pub(crate) fn member(&self, name: &str) -> Option<&Member> {
@@ -86,11 +90,8 @@ impl Unlisted {
 fn troubles(row: &PropagationRow) -> Vec<(String, Tone)> {
     let listed = row.status.members.iter().map(|it| (&it.name, Tone::of_entry(it)));
     let named = problems(row).map(|it| (&it.member, Tone::Warning));
-    let mut seen = BTreeSet::new();
-    (listed.chain(named))
-        .filter(|(name, tone)| !tone.is_well() && !name.is_empty() && seen.insert(*name))
-        .map(|(name, tone)| (name.clone(), tone))
-        .collect()
+    let troubles = listed.chain(named).filter(|(name, tone)| !tone.is_well() && !name.is_empty());
+    troubles.unique_by(|(name, _)| *name).map(|(name, tone)| (name.clone(), tone)).collect()
 }
 
 impl Propagation {
@@ -148,9 +149,7 @@ pub(crate) struct Member {
 
 impl Member {
     pub(crate) fn of(object: &Value) -> Self {
-        Self {
-            row: MemberRow::of(object),
-            spec: MemberClusterSpec::deserialize(&object["spec"]).ok(),
-        }
+        let spec = MemberClusterSpec::deserialize(&object["spec"]).ok();
+        Self { row: MemberRow::of(object), spec }
     }
 }

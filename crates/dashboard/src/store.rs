@@ -63,6 +63,18 @@ impl<T: PartialEq + 'static> Mirror<T> {
         Self { query, reflector, state: State::Loading }
     }
 
+    /// Returns whether anything changed.
+    fn apply(&mut self, event: WatchEvent, optional: bool) -> bool {
+        let before = self.state;
+        let is_refused = matches!(&event, WatchEvent::Failed(it) if it.cause() == Cause::Forbidden);
+        if matches!(event, WatchEvent::Synced(_)) {
+            self.state = State::Loaded;
+        } else if is_refused && optional && before == State::Loading {
+            self.state = State::Hidden;
+        }
+        !self.reflector.apply(event).is_empty() || self.state != before
+    }
+
     fn objects(&self) -> Vec<Arc<T>> {
         self.reflector.objects().values().cloned().collect()
     }
@@ -131,21 +143,8 @@ impl Store {
         let mut events = self.source.host.watch(query, WatchMetrics::default());
         while mirror.borrow().state != State::Hidden {
             let Some(event) = events.next().await else { return };
-            let before = mirror.borrow().state;
-            let state = match &event {
-                WatchEvent::Synced(_) => State::Loaded,
-                WatchEvent::Failed(error)
-                    if optional
-                        && before == State::Loading
-                        && error.cause() == Cause::Forbidden =>
-                {
-                    State::Hidden
-                }
-                _ => before,
-            };
-            mirror.borrow_mut().state = state;
-            let changed = mirror.borrow_mut().reflector.apply(event);
-            self.note(state != before || !changed.is_empty());
+            let changed = mirror.borrow_mut().apply(event, optional);
+            self.record(changed);
         }
     }
 
@@ -161,13 +160,13 @@ impl Store {
             let leader = read.clone().unwrap_or_else(|_| before.clone());
             let changed = leader != before;
             self.probe.replace((leader, read.err()));
-            self.note(changed);
+            self.record(changed);
             tokio::time::sleep(PROBE_INTERVAL).await;
         }
     }
 
     /// Starts or ends an outage, and counts that or any other change.
-    fn note(&self, changed: bool) {
+    fn record(&self, changed: bool) {
         let cause = (self.propagations.borrow().error())
             .or_else(|| self.cluster_propagations.borrow().error())
             .or_else(|| self.members.borrow().error())

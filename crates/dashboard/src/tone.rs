@@ -6,8 +6,9 @@ use confed_api::{
 };
 use confed_inspect::{MemberRow, PropagationRow, doctor::Grade};
 
-/// Worst first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// Worst first. It is displayed as its class in the style sheet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub(crate) enum Tone {
     Bad,
     Warning,
@@ -17,16 +18,6 @@ pub(crate) enum Tone {
 }
 
 impl Tone {
-    pub(crate) fn class(self) -> &'static str {
-        match self {
-            Self::Bad => "bad",
-            Self::Warning => "warning",
-            Self::Busy => "busy",
-            Self::Good => "good",
-            Self::Neutral => "neutral",
-        }
-    }
-
     pub(crate) fn is_well(self) -> bool {
         self >= Self::Good
     }

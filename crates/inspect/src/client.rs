@@ -9,6 +9,7 @@ use confed_cluster_registry::{
 };
 use confed_live::{host::stored_members, member::MemberApi};
 use confed_model::{Kind, MemberName, Operation, Reason};
+use itertools::Itertools;
 use serde_json::Value;
 use tokio::time::{Instant, sleep_until};
 
@@ -84,17 +85,14 @@ impl Inspector {
         chosen: &[StoredMember],
         all: &[StoredMember],
     ) -> BTreeMap<MemberName, Result<MemberClient, Problem>> {
-        let connecting =
-            chosen.iter().map(async |member| (member, self.connect(member, None).await));
-        let clients = self.for_each_member("Connecting", connecting.collect()).await;
-        let ids: Vec<_> = (clients.iter())
-            .filter_map(|(member, client)| {
-                Some((*member, client.as_ref().ok()?.cluster_id.clone()))
-            })
-            .collect();
+        let connecting = chosen.iter().map(async |it| (it, self.connect(it, None).await));
+        let clients: Vec<_> = self.for_each_member("Connecting", connecting).await;
+        let reached = (clients.iter())
+            .filter_map(|(it, client)| Some((client.as_ref().ok()?.cluster_id.clone(), *it)))
+            .into_group_map();
         let checked = clients.into_iter().map(|(member, client)| {
             let client = client.and_then(|client| {
-                let reached = ids.iter().filter(|(_, id)| *id == client.cluster_id).map(|it| it.0);
+                let reached = reached[&client.cluster_id].iter().copied();
                 check_unique(member, &client.cluster_id, all, reached).map(|()| client)
             });
             (member.name().into(), client)

@@ -51,8 +51,6 @@ pub(crate) struct Comparison {
     /// What the operator writes unless something is suspended, and the member's answer to a dry run.
     /// That is an error of the class `Immutable` if the copy would have to be replaced.
     pub(crate) write: Option<(Box<Write>, Result<Value, Error>)>,
-    /// The dry run failed, but a bundle changes the kind's CRD before that write.
-    pub(crate) awaits_definition: bool,
     /// It could not be read.
     pub(crate) unknown: bool,
 }
@@ -61,20 +59,6 @@ impl Comparison {
     /// Its states for `owner`.
     pub(crate) fn states_of(&self, owner: &Owner) -> impl Iterator<Item = &CopyState> {
         self.states.iter().filter(move |(listed, _)| listed == owner).map(|(_, state)| state)
-    }
-
-    /// Why the member would refuse the write, unless the refusal is transient or confed gets past it.
-    pub(crate) fn refusal(&self) -> Option<&Error> {
-        let (write, Err(error)) = self.write.as_ref()? else { return None };
-        let passes = match error.cause() {
-            Cause::NamespaceMissing => write.create_namespace,
-            Cause::KindMissing => write.is_unpacked() && self.copy.is_none(),
-            Cause::Immutable => write.replacement().is_some(),
-            // Someone wrote in between, most likely the operator.
-            Cause::Conflict | Cause::AlreadyExists | Cause::NotFound => true,
-            _ => false,
-        };
-        (!passes && !self.awaits_definition).then_some(error)
     }
 }
 
@@ -111,7 +95,11 @@ impl Comparer<'_> {
         let mut held = MemberObjects::default();
         let mut open: BTreeMap<_, _> =
             self.wanted_keys().into_iter().map(|key| (key, None)).collect();
-        for kind in self.kinds() {
+        let kinds = match &self.fleet.scope.object {
+            Some(object) => [object.kind().clone()].into(),
+            None => self.fleet.snapshot.installation().allowed_kinds.clone(),
+        };
+        for kind in kinds {
             let Err(error) = self.list(&kind, &mut held, &mut open).await else { continue };
             if error.cause().is_unreachable() {
                 return Err(error);
@@ -119,7 +107,7 @@ impl Comparer<'_> {
             let message = format!("cannot list {kind}: {error}");
             let problem = Problem::new(error.cause().reason(), message);
             for (key, _) in open.extract_if(.., |key, _| *key.kind() == kind) {
-                let compared = self.awaiting_definition(&key, &error);
+                let compared = self.unserved(&key, &error);
                 let compared = compared.unwrap_or_else(|| self.unknown(&key, &problem));
                 held.comparisons.insert(key, compared);
             }
@@ -140,31 +128,11 @@ impl Comparer<'_> {
             });
             held.comparisons.insert(key, compared);
         }
-        let awaiting = held.comparisons.keys().filter(|key| self.awaits_definition(key, &held));
-        for key in Vec::from_iter(awaiting.cloned()) {
-            held.comparisons.entry(key).and_modify(|it| it.awaits_definition = true);
-        }
         Ok(held)
-    }
-
-    fn awaits_definition(&self, key: &ObjectKey, held: &MemberObjects) -> bool {
-        let write_at = |key| held.comparisons.get(key)?.write.as_ref();
-        let Some((write, Err(error))) = write_at(key) else { return false };
-        let plan =
-            self.fleet.snapshot.plan(&write.owner).filter(|_| error.cause() != Cause::Forbidden);
-        let definition = plan.and_then(|plan| plan.definition_of(&self.member.name, key.kind()));
-        definition.and_then(write_at).is_some_and(|(_, reply)| reply.is_ok())
     }
 
     fn federation(&self) -> &str {
         &self.fleet.snapshot.installation().federation
-    }
-
-    fn kinds(&self) -> BTreeSet<Kind> {
-        match &self.fleet.scope.object {
-            Some(object) => [object.kind().clone()].into(),
-            None => self.fleet.snapshot.installation().allowed_kinds.clone(),
-        }
     }
 
     fn wanted_keys(&self) -> BTreeSet<ObjectKey> {
@@ -216,8 +184,8 @@ impl Comparer<'_> {
             if decision.step.is_none() && decision.states.iter().all(is_plain) {
                 open.remove(&key);
                 let (states, copy) = (decision.states.into_vec(), Some(copy));
-                held.comparisons
-                    .insert(key, Comparison { states, copy, source, ..Comparison::default() });
+                let compared = Comparison { states, copy, source, ..Comparison::default() };
+                held.comparisons.insert(key, compared);
             } else {
                 open.insert(key, Some(object));
             }
@@ -227,12 +195,11 @@ impl Comparer<'_> {
 
     /// Does what the operator would for `key`, with a dry run in the place of the write.
     async fn compare(&self, key: &ObjectKey, listed: Option<Value>) -> Result<Comparison, Error> {
-        let (snapshot, member) = (&self.fleet.snapshot, self.member);
+        let (snapshot, member, client) = (&self.fleet.snapshot, self.member, self.client);
         if member.admit(key).is_err() {
             let states = snapshot.decide(member, key, &Observation::Absent, None).states.into_vec();
             return Ok(Comparison { states, ..Comparison::default() });
         }
-        let client = self.client;
         let object = self.read(key, listed).await?;
         let mut copy = object.as_ref().and_then(|it| observe(self.federation(), key, it.clone()));
         let seen = |copy: &Option<Observed>| {
@@ -260,7 +227,10 @@ impl Comparer<'_> {
                 (rehearsed, _) => {
                     let write =
                         if let Ok(Rehearsed::Send(write)) = rehearsed { write } else { write };
-                    pending = Some(self.preview(write).await?);
+                    pending = match self.preview(write).await {
+                        (_, Err(error)) if error.cause().is_unreachable() => return Err(error),
+                        previewed => Some(previewed),
+                    };
                     break;
                 }
             }
@@ -272,31 +242,22 @@ impl Comparer<'_> {
             fresh: live.fresh.filter(|fresh| !fresh.is_null()),
             object: live.object,
             write: pending,
-            awaits_definition: false,
             unknown: false,
         })
     }
 
     /// The write as the operator would end up sending it, with the member's answer.
-    async fn preview(
-        &self,
-        write: Box<Write>,
-    ) -> Result<(Box<Write>, Result<Value, Error>), Error> {
-        let client = self.client;
-        let reply = preview(client, &write).await;
-        let previewed = match reply {
-            Ok(reply) => (write, Ok(reply)),
-            Err(refusal) => match diagnose(client, &write, refusal).await {
-                Ok(Remedy::Reclaim(write)) => {
-                    let reply = client.send(write.preview()).await;
-                    (write, reply)
-                }
-                Ok(Remedy::Recreate(error)) | Err(error) => (write, Err(error)),
-            },
+    async fn preview(&self, write: Box<Write>) -> (Box<Write>, Result<Value, Error>) {
+        let refusal = match preview(self.client, &write).await {
+            Ok(reply) => return (write, Ok(reply)),
+            Err(refusal) => refusal,
         };
-        match previewed {
-            (_, Err(error)) if error.cause().is_unreachable() => Err(error),
-            previewed => Ok(previewed),
+        match diagnose(self.client, &write, refusal).await {
+            Ok(Remedy::Reclaim(write)) => {
+                let reply = self.client.send(write.preview()).await;
+                (write, reply)
+            }
+            Ok(Remedy::Recreate(error)) | Err(error) => (write, Err(error)),
         }
     }
 
@@ -323,7 +284,7 @@ impl Comparer<'_> {
     }
 
     /// The create of `key`, if its kind is not served until a CRD from the same bundles is written.
-    fn awaiting_definition(&self, key: &ObjectKey, error: &Error) -> Option<Comparison> {
+    fn unserved(&self, key: &ObjectKey, error: &Error) -> Option<Comparison> {
         let (snapshot, member, absent) = (&self.fleet.snapshot, self.member, &Observation::Absent);
         let Step::Write(write) = snapshot.decide_ungated(member, key, absent, None).step? else {
             return None;

@@ -7,6 +7,7 @@ use confed_planner::{
     copy::{Body, managed_content},
     with_extras,
 };
+use itertools::Itertools;
 use serde_json::{Map, Value};
 
 use crate::compare::Comparison;
@@ -62,18 +63,28 @@ impl ContentDiff {
                 return found.push(path.trim_start_matches('.').into());
             }
             let maps = [before, after].into_iter().filter_map(Value::as_object);
-            let keys: std::collections::BTreeSet<_> = maps.flat_map(Map::keys).collect();
-            keys.into_iter()
-                .for_each(|key| walk(&format!("{path}.{key}"), &before[key], &after[key], found));
+            for key in maps.flat_map(Map::keys).sorted().dedup() {
+                walk(&format!("{path}.{key}"), &before[key], &after[key], found);
+            }
         }
         let mut found = Vec::new();
         walk("", &self.before, &self.after, &mut found);
         found
     }
 
+    /// The diff as it may be shown for an object of `kind`.
+    pub(crate) fn for_display(mut self, kind: &Kind, show_secrets: bool) -> Self {
+        match kind.is_secret() {
+            true if show_secrets => self.reveal(),
+            true => self.mask(),
+            false => {}
+        }
+        self
+    }
+
     /// Replaces a Secret's values with text that tells only whether each changes. Annotations count
     /// as values, since tools copy the data there.
-    pub(crate) fn mask(&mut self) {
+    fn mask(&mut self) {
         for section in ["/data", "/stringData", "/metadata/annotations"] {
             let [old, new] = [&self.before, &self.after]
                 .map(|side| side.pointer(section).cloned().unwrap_or_default());
@@ -93,7 +104,7 @@ impl ContentDiff {
     }
 
     /// Moves a Secret's values that are text to `stringData`, where they can be read.
-    pub(crate) fn reveal(&mut self) {
+    fn reveal(&mut self) {
         for side in [&mut self.before, &mut self.after].into_iter().filter_map(Value::as_object_mut)
         {
             let Some(Value::Object(data)) = side.remove("data") else { continue };

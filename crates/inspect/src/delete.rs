@@ -8,11 +8,10 @@ use std::{
 
 use confed_client::{Cause, Error};
 use confed_live::member as requests;
-use confed_model::{
-    Action, MemberName, ObjectKey, Observed, Operation, Owner, Reason, ResourceVersion,
-};
+use confed_model::{Action, MemberName, ObjectKey, Observed, Operation, Reason, ResourceVersion};
 use confed_planner::{WritePhase, is_protected};
 use futures::{StreamExt, stream};
+use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
 use crate::client::MemberClient;
@@ -20,33 +19,36 @@ use crate::client::MemberClient;
 const PODS_STOP_WITHIN: Duration = Duration::from_secs(120);
 
 /// A copy that could be deleted.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PruneCandidate {
     /// The member that has it.
     pub member: MemberName,
     /// The copy.
     pub key: ObjectKey,
     /// The owner that it names.
-    pub owner: Owner,
+    pub owner: String,
     /// Why it is a candidate.
     pub reason: Reason,
     /// Why it stays all the same, if it does.
     pub kept: Option<String>,
-    pub(crate) version: ResourceVersion,
+    pub(crate) version: String,
     /// `None` unless it is from a bundle.
+    #[serde(skip)]
     pub(crate) phase: Option<WritePhase>,
 }
 
-/// The copies that a command would delete.
-#[derive(Debug, Default)]
+/// The copies that a command would delete. It is also the operator's answer to `ListOrphans`.
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct PruneList {
     /// The candidates, by member and key.
+    #[serde(rename = "copies")]
     pub candidates: Vec<PruneCandidate>,
     /// What to know before agreeing.
     pub warnings: Vec<String>,
     /// What could not be read, so that there may be more.
     pub unknown: Vec<String>,
     /// If a source was sought: the other namespaces whose object of that kind and name has copies.
+    #[serde(skip)]
     pub other_namespaces: BTreeSet<String>,
 }
 
@@ -71,16 +73,13 @@ impl PruneCandidate {
         } else if copy.kept && !include_protected {
             Some("it has helm.sh/resource-policy: keep; add --include-protected".into())
         } else {
-            (is_protected(key.kind()) && !include_protected).then(|| {
-                format!(
-                    "deleting a {} takes data with it; add --include-protected",
-                    key.kind().name()
-                )
-            })
+            let kind = key.kind().name();
+            let why = || format!("deleting a {kind} takes data with it; add --include-protected");
+            (is_protected(key.kind()) && !include_protected).then(why)
         };
-        let (member, key, owner) = (member.clone(), key.clone(), copy.owner.clone());
+        let (member, key, owner) = (member.clone(), key.clone(), copy.owner.to_string());
         let phase = copy.unpacked.then(|| WritePhase::of(key.kind()));
-        Self { member, key, owner, reason, kept, version: copy.version, phase }
+        Self { member, key, owner, reason, kept, version: copy.version.to_string(), phase }
     }
 }
 
@@ -97,7 +96,7 @@ pub(crate) async fn delete<'a>(
     }
     let mut outcomes = BTreeMap::new();
     // The owners whose remaining copies have to stay, and why.
-    let mut stopped: BTreeMap<&Owner, Error> = BTreeMap::new();
+    let mut stopped: BTreeMap<&String, Error> = BTreeMap::new();
     while let Some((phase, mut candidates)) = phases.pop_last() {
         candidates.retain(|it| {
             let error = stopped.get(&it.owner).filter(|_| phase.is_some());
@@ -158,12 +157,12 @@ async fn delete_together<'a>(
 /// A StatefulSet may have to stop its pods first, so that its claims can be left behind.
 async fn delete_one(client: &MemberClient, candidate: &PruneCandidate) -> Result<(), Error> {
     let (key, end) = (&candidate.key, Instant::now() + PODS_STOP_WITHIN);
-    let mut uid = None;
+    let (listed, mut uid) = (ResourceVersion::parse(&candidate.version), None);
     while let Some(copy) = requests::get(client, Operation::new(key.clone(), Action::Read)).await? {
         // While its pods stop, status updates change its resourceVersion.
         let is_stopping =
             uid.replace(copy["metadata"]["uid"].clone()).as_ref() == Some(&copy["metadata"]["uid"]);
-        let version = if is_stopping { ResourceVersion::of(&copy) } else { candidate.version };
+        let version = if is_stopping { ResourceVersion::of(&copy) } else { listed };
         match requests::delete(client, key, &copy, version).await {
             Ok(true) => break,
             Err(error) if !(is_stopping && error.cause() == Cause::Conflict) => return Err(error),

@@ -17,7 +17,8 @@ use futures::{StreamExt, stream};
 use crate::{
     Error, PropagationRow, Unapplied,
     client::{MemberClient, is_fenced, problem},
-    compare::{Comparer, Comparison, MemberObjects},
+    compare::{Comparer, MemberObjects},
+    copy_view::CopyView,
     select_members,
 };
 
@@ -44,7 +45,7 @@ pub struct Scope {
     pub namespace: Option<String>,
     /// Only this Propagation or ClusterPropagation.
     pub owner: Option<Owner>,
-    /// Only this object, and the copies of it.
+    /// Only this object, and the copies of it. Pruning takes all those, wanted or not.
     pub object: Option<ObjectKey>,
     /// Plans no Propagation outside this namespace, so nothing may be concluded about copies elsewhere.
     pub planned_namespace: Option<String>,
@@ -54,15 +55,14 @@ pub struct Scope {
     pub unapplied: Option<Unapplied>,
     /// As if every Propagation had `prune: true`.
     pub always_prune: bool,
+    /// In pruning, also the kinds whose deletion takes other data with it.
+    pub include_protected: bool,
 }
 
 impl Scope {
     /// The one namespace that every copy in scope is in, if there is one.
     pub(crate) fn only_namespace(&self) -> Option<&str> {
-        match &self.owner {
-            Some(owner) => owner.namespace(),
-            None => self.namespace.as_deref(),
-        }
+        self.owner.as_ref().map_or(self.namespace.as_deref(), Owner::namespace)
     }
 }
 
@@ -117,7 +117,8 @@ impl Inspector {
             let facts = fleet.snapshot.member(name.as_str())?.clone();
             Some(discover(facts, client, host_id.as_deref().ok(), selects_namespaces))
         });
-        for facts in self.for_each_member("Preparing", discovering.collect()).await {
+        let discovered: Vec<_> = self.for_each_member("Preparing", discovering).await;
+        for facts in discovered {
             fleet.snapshot.set_member(facts);
         }
         self.assign_rollouts(&mut fleet).await;
@@ -132,8 +133,7 @@ impl Inspector {
             };
             (name.clone(), read.await)
         });
-        fleet.members =
-            self.for_each_member("Reading", reading.collect()).await.into_iter().collect();
+        fleet.members = self.for_each_member("Reading", reading).await;
         for (name, _) in fleet.members.iter().filter(|(_, outcome)| outcome.is_err()) {
             if let Some(mut facts) = fleet.snapshot.member(name.as_str()).cloned() {
                 facts.unseen = true;
@@ -144,11 +144,12 @@ impl Inspector {
     }
 
     /// Runs one piece of `work` for each member, at once. The results come in no order.
-    pub(crate) async fn for_each_member<F: Future>(
+    pub(crate) async fn for_each_member<F: Future, C: Default + Extend<F::Output>>(
         &self,
         doing: &str,
-        work: Vec<F>,
-    ) -> Vec<F::Output> {
+        work: impl IntoIterator<Item = F>,
+    ) -> C {
+        let work = Vec::from_iter(work);
         let (all, done) = (work.len(), Cell::new(0));
         let report = || (self.progress)(&format!("{doing}: {} of {all} members done", done.get()));
         report();
@@ -220,27 +221,34 @@ impl FleetView {
         })
     }
 
-    /// Every object that was compared, in every member.
-    pub(crate) fn comparisons(&self) -> impl Iterator<Item = (&Member, &ObjectKey, &Comparison)> {
-        self.read().flat_map(|(member, _, held)| {
-            held.comparisons.iter().map(move |(key, compared)| (member, key, compared))
+    /// Every key that was compared, in every member.
+    pub(crate) fn copies(&self) -> impl Iterator<Item = CopyView<'_>> {
+        self.members.keys().flat_map(|name| self.copies_in(name))
+    }
+
+    pub(crate) fn copies_in(&self, name: &MemberName) -> impl Iterator<Item = CopyView<'_>> {
+        let read = self.snapshot.member(name.as_str()).zip(self.members[name].as_ref().ok());
+        read.into_iter().flat_map(move |(member, (_, held))| {
+            let view = move |(key, compared)| CopyView { fleet: self, member, held, key, compared };
+            held.comparisons.iter().map(view)
         })
     }
 
-    /// The copies in scope that have one of `standings`, by owner.
-    pub(crate) fn by_owner(
-        &self,
-        standings: &[SyncState],
-    ) -> BTreeMap<&Owner, Vec<(&Member, &ObjectKey, &Comparison)>> {
+    /// The copies in scope that are in one of `states`, by owner.
+    pub(crate) fn by_owner(&self, states: &[SyncState]) -> BTreeMap<&Owner, Vec<CopyView<'_>>> {
         let mut found: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for copy @ (.., compared) in self.comparisons() {
-            for (owner, state) in &compared.states {
-                if standings.contains(&state.sync_state) && self.covers(owner) {
-                    found.entry(owner).or_default().push(copy);
+        for view in self.copies() {
+            for (owner, state) in &view.compared.states {
+                if states.contains(&state.sync_state) && self.covers(owner) {
+                    found.entry(owner).or_default().push(view);
                 }
             }
         }
         found
+    }
+
+    pub(crate) fn stored_problems(&self, owner: &Owner) -> impl Iterator<Item = &Problem> {
+        self.stored.get(owner).into_iter().flat_map(|row| &row.status.problems)
     }
 
     /// What could not be read, in each member.

@@ -19,13 +19,8 @@ use crate::{Error, Leader};
 const POLL: Duration = Duration::from_millis(250);
 const REQUESTS_AT_ONCE: usize = 16;
 
-/// Waits for statuses to catch up with the sources.
-pub struct FreshnessCheck {
-    host: Cluster,
-    namespace: String,
-}
-
 /// A Propagation whose status is waited for.
+#[derive(Default)]
 struct PendingStatus {
     object: Value,
     /// The digests that its sources have had since the wait began.
@@ -41,104 +36,99 @@ impl PendingStatus {
 
     fn is_current(&self) -> bool {
         let (metadata, status) = (&self.object["metadata"], &self.object["status"]);
-        let answer = &status["observedCheck"];
+        let (answer, digest) = (&status["observedCheck"], status["sourcesDigest"].as_str());
         status["observedGeneration"] == metadata["generation"]
             && match self.asked {
                 // Someone else's request can only have come after this one.
                 true => answer.is_string() && *answer == metadata["annotations"][CHECK_REQUEST],
-                false => {
-                    status["sourcesDigest"].as_str().is_some_and(|it| self.digests.contains(it))
-                }
+                false => digest.is_some_and(|it| self.digests.contains(it)),
             }
     }
 }
 
-impl FreshnessCheck {
-    /// A check on `host`, whose operator is in `namespace`.
-    pub fn new(host: &Cluster, namespace: &str) -> Self {
-        Self { host: host.clone(), namespace: namespace.into() }
+/// Waits until each status is about the present spec and sources, or later ones. Returns the
+/// `owners` of which that is not so after `timeout`. It fails if the caller has no way to tell.
+pub async fn wait_for_statuses(
+    host: &Cluster,
+    namespace: &str,
+    owners: &[Owner],
+    timeout: Duration,
+) -> Result<Vec<Owner>, Error> {
+    let start = Instant::now();
+    let leads = matches!(Leader::read(host, namespace).await?, Leader::Leading { .. });
+    let reads = stream::iter(owners).map(async |owner| {
+        read(host, owner).await.map(|object| PendingStatus { object, ..Default::default() })
+    });
+    let mut waiting: Vec<_> = reads.buffered(REQUESTS_AT_ONCE).try_collect().await?;
+    read_sources(host, namespace, &mut waiting).await;
+    let asking = stream::iter(&mut waiting).map(|it| ask_if_needed(host, it, leads));
+    asking.buffered(REQUESTS_AT_ONCE).try_collect::<()>().await?;
+    loop {
+        waiting.retain(|it| !it.is_current());
+        if waiting.is_empty() || start.elapsed() >= timeout {
+            return Ok(waiting.iter().map(PendingStatus::owner).collect());
+        }
+        sleep(POLL).await;
+        let reads = stream::iter(&mut waiting)
+            .map(async |it| read(host, &it.owner()).await.map(|object| it.object = object));
+        reads.buffered(REQUESTS_AT_ONCE).try_collect::<()>().await?;
+        read_sources(host, namespace, &mut waiting).await;
     }
+}
 
-    /// Waits until each status is about the present spec and sources, or later ones. Returns the
-    /// `owners` of which that is not so after `timeout`. It fails if the caller has no way to tell.
-    pub async fn wait(&self, owners: &[Owner], timeout: Duration) -> Result<Vec<Owner>, Error> {
-        let start = Instant::now();
-        let leader = Leader::read(&self.host, &self.namespace).await?;
-        let leads = matches!(leader, Leader::Leading { .. });
-        let reads = stream::iter(owners).map(async |owner| {
-            Ok::<_, Error>(PendingStatus {
-                object: self.read(owner).await?,
-                digests: HashSet::new(),
-                asked: false,
-            })
-        });
-        let mut waiting: Vec<_> = reads.buffered(REQUESTS_AT_ONCE).try_collect().await?;
-        self.read_sources(&mut waiting).await;
-        let asking = stream::iter(&mut waiting).map(|it| self.ask_if_needed(it, leads));
-        asking.buffered(REQUESTS_AT_ONCE).try_collect::<()>().await?;
-        loop {
-            waiting.retain(|it| !it.is_current());
-            if waiting.is_empty() || start.elapsed() >= timeout {
-                return Ok(waiting.iter().map(PendingStatus::owner).collect());
-            }
-            sleep(POLL).await;
-            let reads = stream::iter(&mut waiting)
-                .map(async |it| self.read(&it.owner()).await.map(|object| it.object = object));
-            reads.buffered(REQUESTS_AT_ONCE).try_collect::<()>().await?;
-            self.read_sources(&mut waiting).await;
+async fn read(host: &Cluster, owner: &Owner) -> Result<Value, Error> {
+    let object = host.get(&owner.key()).await;
+    let object = object.map_err(|it| Error::host(format!("read {}", owner.describe()), it))?;
+    object.ok_or_else(|| Error::Refused(format!("{} was deleted", owner.describe())))
+}
+
+/// Notes the digest of each one's sources, where the caller can read them all.
+async fn read_sources(host: &Cluster, namespace: &str, waiting: &mut [PendingStatus]) {
+    let unasked = waiting.iter_mut().filter(|it| !it.asked);
+    let (policies, waiting): (Vec<_>, Vec<_>) =
+        unasked.filter_map(|it| Some((Arc::new(Policy::decode(&it.object).ok()?), it))).unzip();
+    // Whether a kind is allowed is in the status. Only the operator's namespace has credentials to skip.
+    let kinds = policies.iter().flat_map(|policy| policy.listed_kinds());
+    let installation = Installation::new("", namespace, kinds);
+    let reaches_credentials =
+        |it: &Arc<Policy>| it.owner.namespace().is_none_or(|own| own == namespace);
+    let members = match policies.iter().any(|it| reaches_credentials(it) || it.has_member_sources())
+    {
+        true => live::members(host).await.unwrap_or_default(),
+        false => Vec::new(),
+    };
+    let plans = LiveHost::new(host, &members).plans(&installation, &policies).await;
+    for (plan, waiting) in plans.iter().zip(waiting).filter(|(plan, _)| plan.is_complete()) {
+        waiting.digests.insert(plan.sources_digest());
+    }
+}
+
+async fn ask_if_needed(
+    host: &Cluster,
+    waiting: &mut PendingStatus,
+    leads: bool,
+) -> Result<(), Error> {
+    let has_digest = waiting.object["status"]["sourcesDigest"].is_string();
+    let can_compare = has_digest && !waiting.digests.is_empty();
+    if can_compare && leads {
+        return Ok(());
+    }
+    let owner = waiting.owner();
+    let patch = json!({"metadata": {"annotations": {CHECK_REQUEST: Timestamp::now()}}});
+    let request = Operation::new(owner.key(), Action::Patch(patch.to_string().into()));
+    match host.execute(&request).await {
+        Ok(object) => (waiting.object, waiting.asked) = (object, true),
+        Err(error) if error.cause() != Cause::Forbidden => {
+            return Err(Error::host(format!("annotate {}", owner.describe()), error));
+        }
+        Err(_) if can_compare => {}
+        Err(_) => {
+            let other_way = if has_digest { ", or to read its sources" } else { "" };
+            return Err(Error::Forbidden(format!(
+                "cannot tell whether the status of {} is up to date: that takes the right to patch it{other_way}",
+                owner.describe()
+            )));
         }
     }
-
-    async fn read(&self, owner: &Owner) -> Result<Value, Error> {
-        let object = self.host.get(&owner.key()).await;
-        let object = object.map_err(|it| Error::host(format!("read {}", owner.describe()), it))?;
-        object.ok_or_else(|| Error::Refused(format!("{} was deleted", owner.describe())))
-    }
-
-    /// Notes the digest of each one's sources, where the caller can read them all.
-    async fn read_sources(&self, waiting: &mut [PendingStatus]) {
-        let unasked = waiting.iter_mut().filter(|it| !it.asked);
-        let (policies, waiting): (Vec<_>, Vec<_>) =
-            unasked.filter_map(|it| Some((Arc::new(Policy::decode(&it.object).ok()?), it))).unzip();
-        // Whether a kind is allowed is in the status. Only the operator's namespace has credentials to skip.
-        let kinds = policies.iter().flat_map(|policy| policy.listed_kinds());
-        let installation = Installation::new("", &self.namespace, kinds);
-        let reaches_credentials =
-            |it: &Arc<Policy>| it.owner.namespace().is_none_or(|own| own == self.namespace);
-        let members =
-            match policies.iter().any(|it| reaches_credentials(it) || it.has_member_sources()) {
-                true => live::members(&self.host).await.unwrap_or_default(),
-                false => Vec::new(),
-            };
-        let plans = LiveHost::new(&self.host, &members).plans(&installation, &policies).await;
-        for (plan, waiting) in plans.iter().zip(waiting).filter(|(plan, _)| plan.is_complete()) {
-            waiting.digests.insert(plan.sources_digest());
-        }
-    }
-
-    async fn ask_if_needed(&self, waiting: &mut PendingStatus, leads: bool) -> Result<(), Error> {
-        let has_digest = waiting.object["status"]["sourcesDigest"].is_string();
-        let can_compare = has_digest && !waiting.digests.is_empty();
-        if can_compare && leads {
-            return Ok(());
-        }
-        let owner = waiting.owner();
-        let patch = json!({"metadata": {"annotations": {CHECK_REQUEST: Timestamp::now()}}});
-        let request = Operation::new(owner.key(), Action::Patch(patch.to_string().into()));
-        match self.host.execute(&request).await {
-            Ok(object) => (waiting.object, waiting.asked) = (object, true),
-            Err(error) if error.cause() != Cause::Forbidden => {
-                return Err(Error::host(format!("annotate {}", owner.describe()), error));
-            }
-            Err(_) if can_compare => {}
-            Err(_) => {
-                let other_way = if has_digest { ", or to read its sources" } else { "" };
-                return Err(Error::Forbidden(format!(
-                    "cannot tell whether the status of {} is up to date: that takes the right to patch it{other_way}",
-                    owner.describe()
-                )));
-            }
-        }
-        Ok(())
-    }
+    Ok(())
 }

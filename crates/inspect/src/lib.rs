@@ -5,9 +5,11 @@
 //! operator and work while it is down. A member that cannot be read is unknown, never empty.
 //! Nothing here prints.
 
+mod change;
 mod client;
 mod compare;
 mod content_diff;
+mod copy_view;
 mod delete;
 mod diff;
 pub mod doctor;
@@ -27,15 +29,15 @@ mod status;
 mod tenant;
 mod unapplied;
 
+pub use change::{Change, Diff, DiffLine, Verb};
 pub use delete::{PruneCandidate, PruneList};
-pub use diff::{Change, Differences, Verb};
 pub use error::Error;
 pub use fleet::{FleetView, Inspector, Scope};
-pub use freshness::FreshnessCheck;
+pub use freshness::wait_for_statuses;
 pub use leader::Leader;
-pub use prune::{PruneOptions, Pruned};
+pub use prune::Pruned;
 pub use purge::Purge;
 pub use resources::{HostResources, MemberRow, PropagationRow, find_propagation, select_members};
-pub use revision_diff::{SourceChange, SourceDiff, diff_revisions};
+pub use revision_diff::diff_revisions;
 pub use tenant::{Tenant, serve_tenants};
 pub use unapplied::Unapplied;

@@ -44,9 +44,7 @@ impl Inspector {
             (snapshot, undecodable) = host.snapshot(installation, members, &objects, adjust).await;
             let concerned = snapshot.plans().filter(|plan| {
                 before.plan(&plan.policy.owner).is_none_or(|old| differ(old, plan))
-                    || items(plan)
-                        .flat_map(|item| item.each_source())
-                        .any(|item| unapplied.sources.contains_key(item.host_object()))
+                    || unapplied.has_source_of(plan)
             });
             owners.extend(concerned.map(|plan| plan.policy.owner.clone()));
             affected = Some(owners).filter(|_| unapplied.members.is_empty());

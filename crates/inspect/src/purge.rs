@@ -65,11 +65,9 @@ impl Inspector {
             facts.suspended &= purged_at != resource.metadata.generation;
             facts.why_read_only().map_or(Ok(client), Err)
         };
-        let client = checked.await.map_err(|problem| {
-            let cause = problem.message;
-            Error::Refused(format!(
-                "cannot purge {name}: {cause}; without --purge it is unjoined as it is"
-            ))
+        let client = checked.await.map_err(|Problem { message, .. }| {
+            let remedy = "without --purge it is unjoined as it is";
+            Error::Refused(format!("cannot purge {name}: {message}; {remedy}"))
         })?;
         // A misspelt kind must not pass for one that has no copies.
         for kind in more_kinds {
@@ -86,29 +84,22 @@ impl Purge {
     /// Every copy of those kinds in the member, wanted or not.
     pub async fn prune_list(&self) -> Result<PruneList, Error> {
         let installation = &self.inspector.installation;
+        let (name, protected) = (&self.name, self.include_protected);
         let mut list = PruneList::default();
         for kind in &self.kinds {
             let each = |object: Value| {
                 let Some(key) = ObjectKey::of(kind, &object) else { return };
                 let copy = observe(&installation.federation, &key, object);
                 let Some(copy) = copy.filter(|copy| !copy.terminating) else { return };
-                let (name, protected) = (&self.name, self.include_protected);
-                list.candidates.push(PruneCandidate::new(
-                    name,
-                    &key,
-                    &copy,
-                    Reason::Purge,
-                    protected,
-                ));
+                let candidate = PruneCandidate::new(name, &key, &copy, Reason::Purge, protected);
+                list.candidates.push(candidate);
             };
             let query = copies_query(&installation.federation, kind).metadata_only();
-            let listed = confed_client::Error::unless(
-                Cause::KindMissing,
-                self.client.list(&query, each).await,
-            );
-            listed.map_err(|it| {
-                Error::Refused(format!("cannot list {kind} in {}: {it}", self.name))
-            })?;
+            if let Err(error) = self.client.list(&query, each).await
+                && error.cause() != Cause::KindMissing
+            {
+                return Err(Error::Refused(format!("cannot list {kind} in {name}: {error}")));
+            }
         }
         Ok(list)
     }
@@ -129,18 +120,16 @@ impl Purge {
                 break;
             }
             self.check_claim().await?;
-            let work = vec![delete(&self.client, deletable)];
-            for (key, outcome) in
-                self.inspector.for_each_member("Deleting", work).await.into_iter().flatten()
-            {
+            let work = [delete(&self.client, deletable)];
+            let outcomes: Vec<_> = self.inspector.for_each_member("Deleting", work).await;
+            for (key, outcome) in outcomes.into_iter().flatten() {
                 match outcome {
                     Ok(()) => deleted += 1,
                     Err(error) => cause = format!("cannot delete {key}: {error}"),
                 }
             }
         }
-        let name = &self.name;
-        Err(Error::Refused(format!("{name} still has copies: {cause}")))
+        Err(Error::Refused(format!("{} still has copies: {cause}", self.name)))
     }
 
     /// Another host may have taken the member over since it was reached.

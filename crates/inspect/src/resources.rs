@@ -135,12 +135,9 @@ impl HostResources {
                 return Ok((all, None));
             }
             let namespace = namespace.unwrap_or(own);
-            match if_allowed(host, &namespaced.clone().in_namespace(namespace)).await? {
-                Some(some) => Ok((some, Some(namespace.to_owned()))),
-                None => Err(Error::Forbidden(format!(
-                    "you may not list the Propagations in the namespace {namespace}"
-                ))),
-            }
+            let some = if_allowed(host, &namespaced.clone().in_namespace(namespace)).await?;
+            let why = format!("you may not list the Propagations in the namespace {namespace}");
+            Ok((some.ok_or(Error::Forbidden(why))?, Some(namespace.to_owned())))
         };
         let members = Query::new(member_kind());
         let (members, cluster_wide, (mut propagations, namespace)) = futures::try_join!(

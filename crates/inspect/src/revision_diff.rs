@@ -1,37 +1,14 @@
 //! What changes from one content to another, before it is rendered for any member.
 
+use std::collections::BTreeSet;
+
 use confed_client::Cluster;
 use confed_model::{Kind, Owner};
 use confed_planner::{Content, Policy, rollout::Revision};
 use confed_rollout::{ObjectChange, StorageError, changed_objects, changed_spec, read_revision};
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Error, Verb, content_diff::ContentDiff};
-
-/// The differences between two revisions, or between the sources before and after a change.
-#[derive(Default, Serialize, Deserialize)]
-pub struct SourceDiff {
-    /// The Propagation itself if it differs, and then the objects, by key.
-    pub changes: Vec<SourceChange>,
-    /// Remarks that do not count as differences.
-    pub notes: Vec<String>,
-    /// What could not be compared, so that there may be more differences.
-    pub unknown: Vec<String>,
-}
-
-/// One object that differs. A Secret's values are masked, unless they were asked for.
-#[derive(Serialize, Deserialize)]
-pub struct SourceChange {
-    /// The object, or the Propagation.
-    pub object: String,
-    /// Whether it is created, updated or removed.
-    pub verb: Verb,
-    /// Its earlier content; null if it had none.
-    pub before: Value,
-    /// Its later content; null likewise.
-    pub after: Value,
-}
+use crate::{Change, Diff, Error, Tenant, Verb, content_diff::ContentDiff};
 
 /// How much of the content a reader sees.
 #[derive(Clone, Copy)]
@@ -41,7 +18,7 @@ pub(crate) struct Disclosure<'a> {
     pub(crate) show_secrets: bool,
 }
 
-impl SourceDiff {
+impl Diff {
     /// Reads two revisions of `policy` from the operator's `namespace`. Without `from`, all is new.
     pub(crate) async fn of_revisions(
         host: &Cluster,
@@ -50,20 +27,20 @@ impl SourceDiff {
         (from, to): (Option<&str>, &str),
         disclosure: Disclosure<'_>,
     ) -> Result<Self, Error> {
-        let read = async |name: &str| match read_revision(host, namespace, policy, &name.into())
-            .await
-        {
-            Ok(Some(content)) => Ok(content),
-            Ok(None) => Err(Error::Refused(format!(
-                "{name} is not in the history of {}; `confed rollout history` lists those that are",
-                policy.owner.describe()
-            ))),
-            Err(StorageError::Host(error)) => {
-                Err(Error::host(format!("read the checkpoints in {namespace}"), error))
-            }
-            Err(error) => {
-                Err(Error::Refused(format!("the checkpoint of {name} cannot be used: {error}")))
-            }
+        let read = async |name: &str| {
+            let read = read_revision(host, namespace, policy, &name.into()).await;
+            let why = match read {
+                Ok(Some(content)) => return Ok(content),
+                Ok(None) => format!(
+                    "{name} is not in the history of {}; `confed rollout history` lists those that are",
+                    policy.owner.describe()
+                ),
+                Err(StorageError::Host(error)) => {
+                    return Err(Error::host(format!("read the checkpoints in {namespace}"), error));
+                }
+                Err(error) => format!("the checkpoint of {name} cannot be used: {error}"),
+            };
+            Err(Error::Refused(why))
         };
         let after = read(to).await?;
         let before = match from {
@@ -75,14 +52,10 @@ impl SourceDiff {
             diff.add_spec(&policy.owner, specs, [&before, &after], disclosure);
         }
         diff.add_objects(&before, &after, disclosure);
-        if from.is_some_and(|from| {
-            from != to && Revision::from(from).base() == Revision::from(to).base()
-        }) {
-            diff.unknown.push(
-                "the sources are the same; what differs are labels or annotations of members, \
-                 which overrides or placeholders read"
-                    .into(),
-            );
+        let has_same_sources = |from| Revision::from(from).base() == Revision::from(to).base();
+        if from.is_some_and(|from| from != to && has_same_sources(from)) {
+            let cause = "labels or annotations of members, which overrides or placeholders read";
+            diff.unknown.push(format!("the sources are the same; what differs are {cause}"));
         }
         Ok(diff)
     }
@@ -100,7 +73,7 @@ impl SourceDiff {
             mask_patches(&mut specs);
         }
         let [before, after] = specs;
-        self.add(owner.describe(), before, after);
+        self.add(owner.describe(), ContentDiff { before, after, altered: false });
     }
 
     /// Adds the objects that differ between `from` and `to`.
@@ -108,36 +81,29 @@ impl SourceDiff {
         let is_hidden = |kind: &Kind| disclosure.kinds.is_some_and(|kinds| !kinds.contains(kind));
         for change in changed_objects(from, to) {
             let ObjectChange { key, source, before, after, .. } = change;
-            let mut diff = ContentDiff { before, after, altered: false };
-            if is_hidden(key.kind()) {
-                self.unknown.push(format!("{key} differs, and you may not read its kind"));
-                continue;
-            }
-            if change.is_from_secret && is_hidden(&Kind::secret()) {
-                let why = "you may not read the Secret that is its bundle";
-                self.unknown.push(format!("{key} differs, and {why}"));
-                continue;
-            }
-            match key.kind().is_secret() {
-                true if disclosure.show_secrets => diff.reveal(),
-                true => diff.mask(),
-                false => {}
-            }
             let object = match change.is_per_member && source.name() != key.name() {
                 true => format!("{key}, from {}", source.name()),
                 false => key.to_string(),
             };
-            self.add(object, diff.before, diff.after);
+            if is_hidden(key.kind()) {
+                self.unknown.push(format!("{key} differs, and you may not read its kind"));
+            } else if change.is_from_secret && is_hidden(&Kind::secret()) {
+                let why = "you may not read the Secret that is its bundle";
+                self.unknown.push(format!("{key} differs, and {why}"));
+            } else {
+                let diff = ContentDiff { before, after, altered: false };
+                self.add(object, diff.for_display(key.kind(), disclosure.show_secrets));
+            }
         }
     }
 
-    fn add(&mut self, object: String, before: Value, after: Value) {
-        let verb = match (before.is_null(), after.is_null()) {
+    fn add(&mut self, object: String, diff: ContentDiff) {
+        let verb = match (diff.before.is_null(), diff.after.is_null()) {
             (true, _) => Verb::Create,
-            (_, true) => Verb::Delete,
+            (_, true) => Verb::Remove,
             _ => Verb::Update,
         };
-        self.changes.push(SourceChange { object, verb, before, after });
+        self.changes.push(Change { object, ..Change::new(verb, diff) });
     }
 }
 
@@ -179,23 +145,20 @@ fn mask_patches(specs: &mut [Value; 2]) {
 pub async fn diff_revisions(
     host: &Cluster,
     namespace: &str,
-    (policy, kinds): (&Policy, Vec<Kind>),
+    (policy, kinds): (&Policy, BTreeSet<Kind>),
     revisions: (Option<&str>, &str),
     show_secrets: bool,
-) -> Result<SourceDiff, Error> {
+) -> Result<Diff, Error> {
     let disclosure = Disclosure { kinds: None, show_secrets };
-    match SourceDiff::of_revisions(host, namespace, policy, revisions, disclosure).await {
-        Err(Error::Forbidden(why)) if show_secrets => {
+    let diff = Diff::of_revisions(host, namespace, policy, revisions, disclosure).await;
+    match (diff, policy.owner.namespace()) {
+        (Err(Error::Forbidden(why)), _) if show_secrets => {
             Err(Error::Forbidden(format!("{why}, which --show-secrets needs")))
         }
-        Err(Error::Forbidden(why)) => match policy.owner.namespace() {
-            Some(namespace) => {
-                let tenant = crate::Tenant { host, namespace };
-                tenant.diff_revisions(policy.owner.name(), kinds, revisions).await
-            }
-            None => Err(Error::Forbidden(why)),
-        },
-        diff => diff,
+        (Err(Error::Forbidden(_)), Some(namespace)) => {
+            Tenant { host, namespace }.diff_revisions(policy.owner.name(), kinds, revisions).await
+        }
+        (diff, _) => diff,
     }
 }
 
@@ -216,9 +179,9 @@ mod tests {
     }
 
     /// The creation of `item`, for a reader of `kinds`.
-    fn created(item: &Item, kinds: &[Kind]) -> SourceDiff {
+    fn created(item: &Item, kinds: &[Kind]) -> Diff {
         let (mut diff, to) =
-            (SourceDiff::default(), Content::new([Arc::new(item.clone())], Vec::new(), None));
+            (Diff::default(), Content::new([Arc::new(item.clone())], Vec::new(), None));
         diff.add_objects(
             &Content::default(),
             &to,
@@ -240,6 +203,15 @@ mod tests {
         );
         assert_eq!(created(&config_map, &both).changes.len(), 1);
         assert_eq!(created(&secret, &both).changes[0].after["data"]["password"], "***");
+    }
+
+    #[test]
+    fn a_removal_has_the_form_that_every_version_answers_a_tenant_in() {
+        let mut diff = Diff::default();
+        diff.add("a".into(), ContentDiff { before: json!(1), ..ContentDiff::default() });
+        let change = json!({"object": "a", "verb": "Delete", "before": 1, "after": null});
+        assert_eq!(json!(diff), json!({"changes": [change], "notes": [], "unknown": []}));
+        assert_eq!(serde_json::from_value::<Change>(change).unwrap().verb.to_string(), "remove");
     }
 
     #[test]

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use confed_planner::{Assignment, Content, Member, MemberAssignment, Plan, Snapshot};
 use futures::{StreamExt, stream};
+use itertools::Itertools;
 
 use crate::{FleetView, Inspector, diff::problem_line};
 
@@ -86,10 +87,7 @@ fn final_assignment(plan: &Plan) -> Assignment {
 }
 
 fn placed_members<'a>(snapshot: &'a Snapshot, plan: &Plan) -> Vec<&'a Member> {
-    let mut members: Vec<_> =
-        plan.placed_members().filter_map(|name| snapshot.member(name.as_str())).collect();
-    members.sort_unstable_by_key(|member| &member.name);
-    members
+    plan.placed_members().sorted().filter_map(|name| snapshot.member(name.as_str())).collect()
 }
 
 /// A note for each file that would stop the rollout of `plan`, whose last known good is `good`.

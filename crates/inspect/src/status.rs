@@ -9,14 +9,12 @@ use confed_api::{
 use confed_live::member::denies_kind;
 use confed_model::{MemberName, ObjectKey, Observation, Owner};
 use confed_planner::{
-    CopyState, MemberReport, Plan, PrunePlan, Report, SyncCounts, SyncState, not_granted,
+    CopyState, MemberReport, Plan, PrunePlan, Report, SyncCounts, not_granted,
     rollout::{stage_names, stages_of},
 };
 use jiff::Timestamp;
 
-use crate::{
-    FleetView, PropagationRow, compare::Comparison, last_writer::last_writer, plans::items,
-};
+use crate::{FleetView, PropagationRow, copy_view::CopyView, plans::items};
 
 impl FleetView {
     /// The status of `owner`, with every member and every problem. If its desired state is
@@ -62,14 +60,11 @@ impl FleetView {
             });
         report.uncapped = true;
         let mut status = report.status(&self.snapshot, plan, &stored.status, Timestamp::now());
-        let about = |it: &Problem| (it.member.clone(), it.object.clone());
-        // Only the operator sees a server's warnings and a failing watch.
-        let is_operators =
-            |it: &&Problem| matches!(it.reason, Reason::ServerWarning | Reason::WatchFailed);
-        for problem in
-            stored.status.problems.iter().filter(|it| rollout.is_some() || is_operators(it))
-        {
-            if !status.problems.iter().any(|found| about(found) == about(problem)) {
+        for problem in &stored.status.problems {
+            // Only the operator sees a server's warnings and a failing watch.
+            let is_unseen = matches!(problem.reason, Reason::ServerWarning | Reason::WatchFailed);
+            let is_same = |it: &Problem| it.member == problem.member && it.object == problem.object;
+            if (rollout.is_some() || is_unseen) && !status.problems.iter().any(is_same) {
                 status.problems.push(problem.clone());
             }
         }
@@ -79,10 +74,10 @@ impl FleetView {
     /// What best explains the state of `owner` in `member`: its worst copy there, or any of its
     /// sources if no copy was seen.
     pub fn worst_object(&self, owner: &Owner, member: &str) -> Option<ObjectKey> {
-        let there = self.comparisons().filter(|(it, ..)| it.name.as_str() == member);
-        let copies = there.flat_map(|(_, key, compared)| {
-            let states = compared.states_of(owner);
-            states.map(move |it| (it.sync_state, compared.refusal().is_none(), key))
+        let there = self.copies().filter(|it| it.member.name.as_str() == member);
+        let copies = there.flat_map(|view| {
+            let states = view.compared.states_of(owner);
+            states.map(move |it| (it.sync_state, view.refusal().is_none(), view.key))
         });
         if let Some((.., key)) = copies.min() {
             return Some(key.clone());
@@ -98,26 +93,20 @@ impl FleetView {
         for (name, outcome) in &self.members {
             let Some(member) = self.snapshot.member(name.as_str()) else { continue };
             let mut sync_counts = SyncCounts::default();
-            match outcome {
-                Ok((_, held)) => {
-                    for (key, compared) in &held.comparisons {
-                        let own = compared.states.iter().filter(|(listed, _)| listed == owner);
-                        own.for_each(|it| {
-                            let mut state = self.detailed_state(name, key, compared, it);
-                            if lacks_grant(key, compared, &state) {
-                                state.problem = Some(not_granted().into());
-                            }
-                            sync_counts.add(key, &state)
-                        });
+            for view in self.copies_in(name) {
+                for state in view.compared.states_of(owner) {
+                    let mut state = view.detailed_state(owner, state);
+                    if lacks_grant(view, &state) {
+                        state.problem = Some(not_granted().into());
                     }
+                    sync_counts.add(view.key, &state);
                 }
-                Err(_) => {
-                    for key in plan.keys_in(member) {
-                        let unknown =
-                            self.snapshot.decide(member, &key, &Observation::Unknown, None);
-                        let own = unknown.states.iter().filter(|(listed, _)| listed == owner);
-                        own.for_each(|(_, state)| sync_counts.add(&key, state));
-                    }
+            }
+            if outcome.is_err() {
+                for key in plan.keys_in(member) {
+                    let unknown = self.snapshot.decide(member, &key, &Observation::Unknown, None);
+                    let own = unknown.states.iter().filter(|(listed, _)| listed == owner);
+                    own.for_each(|(_, state)| sync_counts.add(&key, state));
                 }
             }
             if plan.placed(name).is_placed() || !sync_counts.is_empty() {
@@ -127,57 +116,16 @@ impl FleetView {
         by_member
     }
 
-    /// The planner's state of a copy, and for one that waits for a write, why it needs one.
-    pub(crate) fn detailed_state(
-        &self,
-        member: &MemberName,
-        key: &ObjectKey,
-        compared: &Comparison,
-        (owner, state): &(Owner, CopyState),
-    ) -> CopyState {
-        let waiting = compared.write.as_ref().filter(|_| state.sync_state == SyncState::Pending);
-        let Some((write, _)) = waiting else { return state.clone() };
-        let mut stored = self.stored.get(owner).into_iter().flat_map(|row| &row.status.problems);
-        let contested = stored.find(|problem| {
-            problem.reason == Reason::Contested
-                && problem.member == member.as_str()
-                && problem.object == key.to_string()
-        });
-        let (sync_state, reason, message) = match (compared.refusal(), contested, &compared.copy) {
-            (Some(error), ..) => (SyncState::Failed, error.cause().reason(), error.to_string()),
-            (_, Some(problem), _) => {
-                (SyncState::Drifted, Reason::Contested, problem.message.clone())
-            }
-            (.., None) if compared.object.is_none() => {
-                (SyncState::Pending, Reason::Missing, "it is yet to be created".into())
-            }
-            (.., Some(copy)) if copy.requested != write.body.digest() => {
-                (SyncState::Pending, Reason::Outdated, "it is yet to be updated".into())
-            }
-            (.., Some(copy)) if copy.owner == write.owner => {
-                let writer = compared.object.as_ref().and_then(last_writer);
-                let by = writer.map(|writer| format!(", by {writer}")).unwrap_or_default();
-                (SyncState::Drifted, Reason::Changed, format!("it was changed in the member{by}"))
-            }
-            _ => (SyncState::Pending, Reason::NotOwned, "it is yet to be taken over".into()),
-        };
-        CopyState {
-            health: state.health.clone(),
-            ..sync_state.because(Problem::new(reason, message))
-        }
-    }
-
     /// What the operator would prune for `owner`.
     pub(crate) fn pruning(&self, owner: &Owner) -> PrunePlan {
         let Some(plan) = self.snapshot.plan(owner).filter(|plan| plan.policy.spec.prune) else {
             return PrunePlan::default();
         };
-        let copies = self.comparisons().filter_map(|(member, key, compared)| {
-            let copy = compared.copy.as_ref().filter(|copy| copy.owner == *owner)?;
-            Some((member.name.clone(), key.clone(), copy.clone()))
+        let copies = self.copies().filter_map(|view| {
+            let copy = view.compared.copy.as_ref().filter(|copy| copy.owner == *owner)?;
+            Some((view.member.name.clone(), view.key.clone(), copy.clone()))
         });
-        let copies: Vec<_> = copies.collect();
-        let mut pruning = self.snapshot.pruning(owner, &copies);
+        let mut pruning = self.snapshot.pruning(owner, &Vec::from_iter(copies));
         let stored = self.stored.get(owner).map(|row| &row.status);
         if let Some(stored) = stored.filter(|it| owner.namespace().is_some() && !it.lacks_records())
         {
@@ -193,9 +141,8 @@ impl FleetView {
         let partial = self.scope.object.is_some()
             || !self.scope.members.is_empty()
             || self.read_failures().next().is_some();
-        let mut stored = self.stored.get(owner).into_iter().flat_map(|row| &row.status.problems);
-        if let Some(brake) = stored.find(|problem| partial && problem.reason == Reason::PruneBraked)
-        {
+        let brake = self.stored_problems(owner).find(|it| it.reason == Reason::PruneBraked);
+        if let Some(brake) = brake.filter(|_| partial) {
             pruning.braked.append(&mut pruning.delete);
             pruning.hold = Some(brake.clone());
         }
@@ -204,7 +151,8 @@ impl FleetView {
 }
 
 /// Whether the copy is in `state` because the member does not let confed read or write its kind.
-fn lacks_grant(key: &ObjectKey, compared: &Comparison, state: &CopyState) -> bool {
+fn lacks_grant(view: CopyView, state: &CopyState) -> bool {
+    let is_denied = view.refusal().is_some_and(|it| denies_kind(it, view.key.kind()));
     state.problem.as_ref().is_some_and(|problem| problem.reason == Reason::Forbidden)
-        && (compared.unknown || compared.refusal().is_some_and(|it| denies_kind(it, key.kind())))
+        && (view.compared.unknown || is_denied)
 }

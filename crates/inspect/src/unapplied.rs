@@ -7,13 +7,13 @@ use confed_client::Cause;
 use confed_cluster_registry::StoredMember;
 use confed_manifest::{Manifest, kind_of, normalize_data, version_of};
 use confed_model::{Action, Kind, ObjectKey, Operation, marks};
-use confed_planner::{Policy, copy::as_applied};
+use confed_planner::{Plan, Policy, copy::as_applied};
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{Error, Inspector};
+use crate::{Error, Inspector, plans::items};
 
 const CHECKS_AT_ONCE: usize = 16;
 
@@ -27,6 +27,13 @@ pub struct Unapplied {
     pub(crate) sources: BTreeMap<ObjectKey, Value>,
     /// What was ignored, or could not be checked.
     pub warnings: Vec<String>,
+}
+
+impl Unapplied {
+    pub(crate) fn has_source_of(&self, plan: &Plan) -> bool {
+        let mut sources = items(plan).flat_map(|item| item.each_source());
+        sources.any(|item| self.sources.contains_key(item.host_object()))
+    }
 }
 
 impl Inspector {

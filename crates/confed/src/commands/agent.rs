@@ -10,15 +10,13 @@ use std::{
 use anyhow::Context as _;
 use confed_client::Cluster;
 use confed_tunnel::{Agent, AgentStatus, TunnelUrl};
-use tokio::{
-    net::TcpListener,
-    signal::unix::{SignalKind, signal},
-};
+use futures::FutureExt;
+use tokio::net::TcpListener;
 use tracing::Level;
 use tracing_subscriber::{Registry, filter::Targets, fmt, layer::SubscriberExt};
 
 use super::operator::address;
-use crate::{context::Globals, exit::Exit};
+use crate::{context::Globals, exit::Exit, interrupt};
 
 /// Run the agent, which connects a member to a host that cannot dial it
 ///
@@ -52,9 +50,7 @@ impl Args {
     pub(crate) async fn run(self, globals: &Globals) -> anyhow::Result<Exit> {
         globals.warn_of_namespace();
         start_logging()?;
-        let listen = |kind| signal(kind).context("cannot listen for signals");
-        let (mut interrupt, mut terminate) =
-            (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+        let signal = interrupt::listen()?;
         let member = Cluster::from_config(globals.host_config()?);
         let agent = Agent {
             member: member.context("cannot use the member's kubeconfig")?,
@@ -64,25 +60,21 @@ impl Args {
             url: self.url,
             status: AgentStatus::default(),
         };
-        let listener = match self.listen {
-            Some(address) => Some(TcpListener::bind(address).await.with_context(|| {
-                format!("cannot listen on {address}; choose another address with --listen")
-            })?),
-            None => None,
-        };
-        let probes = async {
-            match listener {
-                Some(listener) => agent.status.serve(listener).await,
-                None => pending().await,
+        let probes = match self.listen {
+            Some(address) => {
+                let listener = TcpListener::bind(address).await.with_context(|| {
+                    format!("cannot listen on {address}; choose another address with --listen")
+                })?;
+                agent.status.serve(listener).left_future()
             }
+            None => pending().right_future(),
         };
         let (version, server) = (env!("CARGO_PKG_VERSION"), agent.member.server());
         tracing::info!(version, %server, "started");
         tokio::select! {
             error = agent.run() => Err(error.into()),
             never = probes => match never {},
-            _ = interrupt.recv() => Ok(Exit::Success),
-            _ = terminate.recv() => Ok(Exit::Success),
+            _ = signal => Ok(Exit::Success),
         }
     }
 }

@@ -11,8 +11,7 @@ use crate::{
     exit::Exit,
     inspecting::InspectFlags,
     output::Format,
-    print::{self, Tone},
-    table::one_line,
+    print::{self, Tone, one_line},
 };
 
 /// Check the installation, and say how to mend what is wrong
@@ -43,8 +42,7 @@ pub(crate) struct Args {
 
 impl Args {
     pub(crate) async fn run(self, globals: &Globals) -> anyhow::Result<Exit> {
-        globals.warn_of_namespace();
-        let context = globals.connect().await?;
+        let context = globals.connect_cluster_wide().await?;
         let inspector = match self.inspect.inspector(&context).await {
             Err(Error::Forbidden(why)) => {
                 anyhow::bail!("{why}; doctor is for the host's administrators")

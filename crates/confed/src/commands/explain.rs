@@ -5,16 +5,16 @@ use confed_inspect::{
     explain::{CopyExplanation, Explanation, MemberExplanation, from_status},
 };
 use confed_planner::Policy;
+use itertools::Itertools;
 
 use super::status::{tone_of, warn_of_absence};
 use crate::{
-    context::{Context, Globals, installation},
+    context::{Context, Globals},
     exit::Exit,
     inspecting::InspectFlags,
     object_name::ObjectName,
     output::Format,
-    print::{self, Tone},
-    table::one_line,
+    print::{self, Tone, one_line},
 };
 
 /// Tell why an object is, or is not, in each member
@@ -36,50 +36,38 @@ Examples:
 pub(crate) struct Args {
     /// The object, such as configmap/app, cm/app or deployment.apps/web
     #[arg(value_name = "KIND/NAME")]
-    object: ObjectName,
+    pub(super) object: ObjectName,
 
     /// Only this member; may be repeated
     #[arg(short, long = "member", value_name = "NAME", value_delimiter = ',')]
-    members: Vec<String>,
+    pub(super) members: Vec<String>,
 
     /// Print for a program
     #[arg(short, long, value_name = "FORMAT")]
-    output: Option<Format>,
+    pub(super) output: Option<Format>,
 
     #[command(flatten)]
-    inspect: InspectFlags,
+    pub(super) inspect: InspectFlags,
 }
 
 impl Args {
     pub(crate) async fn run(self, globals: &Globals) -> anyhow::Result<Exit> {
         let context = globals.connect().await?;
-        let question =
-            Question { object: &self.object, members: &self.members, inspect: &self.inspect };
-        let (explanation, limit) = question.answer(&context).await?;
+        let (explanation, limit) = self.answer(&context).await?;
         limit.iter().for_each(print::note);
         match self.output {
             Some(format) => format.print(&explanation)?,
             None => show(&explanation),
         }
-        let likely: Vec<_> =
-            explanation.other_namespaces.iter().map(|it| format!("-n {it}")).collect();
+        let likely = explanation.other_namespaces.iter().map(|it| format!("-n {it}")).join(" or ");
         let is_unused = explanation.propagations.is_empty() && explanation.leftovers.is_empty();
         if is_unused && !likely.is_empty() {
-            print::note(format_args!("did you mean {}?", likely.join(" or ")));
+            print::note(format_args!("did you mean {likely}?"));
         }
         warn_of_absence(&Leader::read(&context.host, &context.confed_namespace).await?);
         Ok(if explanation.propagations.is_empty() { Exit::Negative } else { Exit::Success })
     }
-}
 
-/// What is to be explained.
-pub(super) struct Question<'a> {
-    pub(super) object: &'a ObjectName,
-    pub(super) members: &'a [String],
-    pub(super) inspect: &'a InspectFlags,
-}
-
-impl Question<'_> {
     /// The explanation, and why it tells less than it could.
     pub(super) async fn answer(
         &self,
@@ -97,12 +85,12 @@ impl Question<'_> {
     async fn read_members(&self, context: &Context) -> anyhow::Result<Explanation> {
         let inspector = self.inspect.inspector(context).await?;
         let key = self.object.key(context, &inspector.installation.allowed_kinds).await?;
-        let explanation = inspector.explain(&key, self.members).await?;
+        let explanation = inspector.explain(&key, &self.members).await?;
         // A kind that the host does not serve was taken for namespaced, and may not be.
         if explanation.propagations.is_empty()
             && context.host.resource(key.kind(), None).await.is_err()
         {
-            let cluster_wide = inspector.explain(&key.in_namespace(""), self.members).await?;
+            let cluster_wide = inspector.explain(&key.in_namespace(""), &self.members).await?;
             if !cluster_wide.propagations.is_empty() {
                 return Ok(cluster_wide);
             }
@@ -112,15 +100,10 @@ impl Question<'_> {
 
     async fn read_statuses(&self, context: &Context) -> anyhow::Result<Explanation> {
         let resources = context.resources(Some(&context.namespace)).await?;
-        // Whether a kind is allowed is in the status, so here every kind that is asked for counts.
-        let mut installation =
-            installation(None, self.inspect.federation.as_ref(), &context.confed_namespace);
-        let policies =
-            resources.propagations.iter().filter_map(|object| Policy::decode(object).ok());
-        let sources = policies.flat_map(|policy| policy.spec.sources);
-        installation.allowed_kinds.extend(sources.flat_map(|source| source.copied_kinds()));
+        let policies = resources.propagations.iter().filter_map(|it| Policy::decode(it).ok());
+        let installation = self.inspect.assumed_installation(context, &policies.collect_vec());
         let key = self.object.key(context, &installation.allowed_kinds).await?;
-        Ok(from_status(&context.host, &installation, &resources, &key, self.members).await)
+        Ok(from_status(&context.host, &installation, &resources, &key, &self.members).await)
     }
 }
 
@@ -129,11 +112,8 @@ fn show(explanation: &Explanation) {
     field(2, "On the host", &explanation.on_host);
     for propagation in &explanation.propagations {
         print::line("");
-        labelled(
-            Tone::Heading,
-            &propagation.propagation,
-            &format!(" takes it: {}", propagation.via),
-        );
+        let via = format!(" takes it: {}", propagation.via);
+        labelled(Tone::Heading, &propagation.propagation, &via);
         propagation.blockers.iter().for_each(|blocker| labelled(Tone::Bad, "  Blocked: ", blocker));
         propagation.notes.iter().for_each(|note| labelled(Tone::Plain, "  Note: ", note));
         propagation.members.iter().for_each(show_member);

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context as _, anyhow, bail};
 use confed_enroll::{RBAC, Shortfall, stored_members};
 use futures::{StreamExt, stream};
+use itertools::Itertools;
 
 use crate::{
     context::Globals,
@@ -49,8 +50,7 @@ pub(crate) struct Args {
 
 impl Args {
     pub(crate) async fn run(self, globals: &Globals) -> anyhow::Result<Exit> {
-        globals.warn_of_namespace();
-        let context = globals.connect().await?;
+        let context = globals.connect_cluster_wide().await?;
         let (host, namespace) = (&context.host, &context.confed_namespace);
         let installation = context.published().await?.with_context(|| {
             format!("cannot read the operator's Lease in {namespace}, which says what kinds are allowed; check --confed-namespace")
@@ -61,15 +61,13 @@ impl Args {
             return Err(confed_enroll::Error::NoSuchMember(name.clone()).into());
         }
         members.retain(|it| self.members.is_empty() || self.members.iter().any(|m| m == it.name()));
-        let mut contexts = Vec::new();
-        for file in &self.files {
-            contexts.extend(kubeconfig::contexts(Some(file))?);
-        }
-        if self.files.is_empty() {
-            contexts = globals.contexts()?;
-        }
-        let names = Vec::from_iter(kinds.iter().map(|kind| kind.as_str())).join(", ");
-        print::note(format_args!("the operator allows {names}"));
+        let contexts: Vec<_> = match &self.files[..] {
+            [] => kubeconfig::contexts(globals.kubeconfig.as_deref())?,
+            files => {
+                files.iter().map(|it| kubeconfig::contexts(Some(it))).flatten_ok().try_collect()?
+            }
+        };
+        print::note(format_args!("the operator allows {}", kinds.iter().join(", ")));
         if kinds.iter().any(|kind| kind.group() == RBAC) {
             print::warning(
                 "copying RBAC kinds takes the verbs bind and escalate, with which confed can give anyone any right in a member",
@@ -80,7 +78,7 @@ impl Args {
             let result = async {
                 let federation = &installation.federation;
                 let shortfall = Shortfall::of(host, namespace, member, federation, &kinds).await?;
-                self.settle(host, member.name(), &shortfall, &contexts).await
+                self.grant(host, member.name(), &shortfall, &contexts).await
             };
             (member.name(), result.await)
         });
@@ -102,7 +100,7 @@ impl Args {
     }
 
     /// Grants what the member `name` lacks, and says what was done.
-    async fn settle(
+    async fn grant(
         &self,
         host: &confed_client::Cluster,
         name: &str,

@@ -4,15 +4,16 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context as _, anyhow, bail, ensure};
 use confed_api::{GoDuration, Hold};
-use confed_client::{Cause, Cluster, Error};
+use confed_client::Cluster;
 use confed_inspect::{PropagationRow, select_members};
 use confed_live::host::LiveHost;
-use confed_model::{Action, ObjectKey, Operation, Owner};
+use confed_model::{ObjectKey, Owner};
 use confed_planner::{Installation, Plan, Policy};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
+use super::rollout::{ANSWER, ATTEMPTS, UNANSWERED};
 use crate::{
     context::{Context, Globals},
     duration,
@@ -21,11 +22,7 @@ use crate::{
     print,
 };
 
-/// How long to wait for the operator to take a hold in.
-const ANSWER: Duration = Duration::from_secs(15);
 const POLL: Duration = Duration::from_millis(100);
-/// The operator writes the status meanwhile, so a few attempts may meet a newer version.
-const ATTEMPTS: usize = 10;
 
 /// Leave one copy in one member alone for a time, so that a hot-fix stands
 ///
@@ -76,7 +73,7 @@ impl Args {
         let until =
             until.transpose()?.map(|it| Timestamp::from_second(it.as_second() + 1)).transpose()?;
         for (owner, key) in &copies {
-            annotate(&context.host, owner, member, key, until).await?;
+            annotate(&context, owner, member, key, until).await?;
         }
         let deadline = Instant::now() + ANSWER;
         for (owner, key) in &copies {
@@ -87,9 +84,7 @@ impl Args {
                     break;
                 }
                 if Instant::now() >= deadline {
-                    print::warning(
-                        "the operator has not answered yet; the request stands until it does",
-                    );
+                    print::warning(UNANSWERED);
                     return Ok(Exit::Negative);
                 }
                 sleep(POLL).await;
@@ -170,27 +165,21 @@ async fn read(host: &Cluster, owner: &Owner) -> anyhow::Result<Value> {
 
 /// Sets or removes one hold of `owner`, and drops those that have ended.
 async fn annotate(
-    host: &Cluster,
+    context: &Context,
     owner: &Owner,
     member: &str,
     key: &ObjectKey,
     until: Option<Timestamp>,
 ) -> anyhow::Result<()> {
     for _ in 0..ATTEMPTS {
-        let object = read(host, owner).await?;
+        let object = read(&context.host, owner).await?;
         let mut holds =
             Policy::decode(&object).map_err(|it| anyhow!(it))?.at(Timestamp::now()).holds;
         holds.retain(|hold| !hold.covers(member, key));
         holds.extend(until.map(|until| Hold::new(member, key, until)));
         ensure!(holds.len() <= Hold::MAX, "{} already has {} holds", owner.describe(), Hold::MAX);
         let value = (!holds.is_empty()).then(|| json!(holds).to_string());
-        let version = &object["metadata"]["resourceVersion"];
-        let metadata =
-            json!({"annotations": {Hold::ANNOTATION: value}, "resourceVersion": version});
-        let patch = Action::Patch(json!({"metadata": metadata}).to_string().into());
-        let written =
-            Error::unless(Cause::Conflict, host.execute(&Operation::new(owner.key(), patch)).await);
-        if written.with_context(|| format!("cannot annotate {}", owner.describe()))?.is_some() {
+        if context.annotate(&object, &json!({Hold::ANNOTATION: value})).await?.is_some() {
             return Ok(());
         }
     }

@@ -56,8 +56,7 @@ pub(crate) struct Args {
 
 impl Args {
     pub(crate) async fn run(self, globals: &Globals) -> anyhow::Result<Exit> {
-        globals.warn_of_namespace();
-        let context = globals.connect().await?;
+        let context = globals.connect_cluster_wide().await?;
         let has_operator = context.published().await?.is_some();
         let options = InviteOptions {
             name: self.name,

@@ -99,8 +99,7 @@ pub(crate) struct Args {
 
 impl Args {
     pub(crate) async fn run(self, globals: &Globals) -> anyhow::Result<Exit> {
-        globals.warn_of_namespace();
-        let context = globals.connect().await?;
+        let context = globals.connect_cluster_wide().await?;
         let (file, member_context) = (self.member_kubeconfig, self.member_context);
         let member = globals.other_config(file.as_deref(), member_context.as_deref())?;
         let mut access = self.installation.access_to_grant(&context).await?;

@@ -1,9 +1,6 @@
 //! `confed pack`.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    path::PathBuf,
-};
+use std::{collections::HashMap, path::PathBuf};
 
 use anyhow::{Context as _, anyhow, bail};
 use confed_api::API_VERSION;
@@ -12,6 +9,7 @@ use confed_enroll::RBAC;
 use confed_manifest::{Manifest, read_manifests, to_yaml};
 use confed_model::{Kind, ObjectKey, Selector};
 use confed_planner::copy::from_manifest;
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use crate::{context::Globals, exit::Exit, print};
@@ -109,12 +107,11 @@ impl Args {
         if packed.needs_server_side {
             print::warning("a part is too large for `kubectl apply` without --server-side");
         }
-        let kinds = BTreeSet::from_iter(keys.iter().map(ObjectKey::kind));
-        let kinds = Vec::from_iter(kinds.iter().filter(|it| !it.is_config()).map(|it| it.as_str()));
+        let kinds = keys.iter().map(ObjectKey::kind).filter(|it| !it.is_config());
+        let kinds = kinds.sorted().dedup().join(",");
         if !kinds.is_empty() {
             print::note(format_args!(
-                "the chart's allowedKinds must have these, and `confed grant` then allows them in the members: {}",
-                kinds.join(",")
+                "the chart's allowedKinds must have these, and `confed grant` then allows them in the members: {kinds}"
             ));
         }
         Ok(Exit::Success)
@@ -173,14 +170,11 @@ fn locate(written: &ObjectKey, scopes: &mut Scopes, namespace: &str) -> ObjectKe
         let is_namespaced = !(is_bare && sounds_global);
         if is_bare {
             scopes.declare(kind.clone(), is_namespaced);
-            print::warning(match is_namespaced {
-                true => format!(
-                    "{kind} is taken to be namespaced; if not, pass --cluster-scoped {kind}"
-                ),
-                false => format!(
-                    "{kind} is taken to be cluster-scoped; if not, give its objects a namespace"
-                ),
-            });
+            let guess = match is_namespaced {
+                true => format!("namespaced; if not, pass --cluster-scoped {kind}"),
+                false => "cluster-scoped; if not, give its objects a namespace".into(),
+            };
+            print::warning(format_args!("{kind} is taken to be {guess}"));
         }
         is_namespaced
     });

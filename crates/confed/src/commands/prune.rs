@@ -1,7 +1,7 @@
 //! `confed prune`.
 
 use anyhow::bail;
-use confed_inspect::{Error, PruneCandidate, PruneList, PruneOptions, Tenant};
+use confed_inspect::{Error, PruneCandidate, PruneList, Scope, Tenant};
 
 use crate::{
     confirm::{Answer, DeleteFlags, count_copies},
@@ -75,19 +75,18 @@ impl Args {
             scope => scope?,
         };
         scope.always_prune = self.unwanted;
+        scope.include_protected = self.delete.include_protected;
         if let Some(source) = &self.source {
             scope.namespace = None;
             scope.object = Some(source.key(&context, &inspector.installation.allowed_kinds).await?);
         }
-        let mut options = PruneOptions { scope, include_protected: self.delete.include_protected };
 
-        let mut list = inspector.prune_list(&options).await?;
+        let mut list = inspector.prune_list(&scope).await?;
         if list.candidates.is_empty() && cluster_wide.is_some() {
-            let mut other = options.clone();
-            other.scope.owner = cluster_wide;
+            let other = Scope { owner: cluster_wide, ..scope.clone() };
             let found = inspector.prune_list(&other).await?;
             if !found.candidates.is_empty() || list.unknown.len() < found.unknown.len() {
-                (options, list) = (other, found);
+                (scope, list) = (other, found);
             }
         }
         let mut is_mistyped = false;
@@ -96,13 +95,12 @@ impl Args {
             let likely = self.likely_flags(&context, &list).await?;
             let hint =
                 (!likely.is_empty()).then(|| format!("did you mean {}?", likely.join(" or ")));
-            let mistake = if let Some(source) = &options.scope.object {
+            let mistake = if let Some(source) = &scope.object {
                 let hint =
                     hint.unwrap_or("if you expected some, check the name, -n and --member".into());
                 Some(format!("found no copy of {source}; {hint}"))
             } else {
-                let about =
-                    options.scope.owner.as_ref().map(|it| format!(" for {}", it.describe()));
+                let about = scope.owner.as_ref().map(|it| format!(" for {}", it.describe()));
                 print::note(format_args!("found nothing to prune{}", about.unwrap_or_default()));
                 let namespace = self.selection.check_namespace(&context).await;
                 unknown_name.or(namespace.err().map(|it| it.to_string())).or(hint)
@@ -112,7 +110,7 @@ impl Args {
             match self.delete.ask(&list, "")? {
                 Answer::No => return Ok(Exit::Negative),
                 Answer::DryRun => {}
-                Answer::Yes => report(&inspector.prune(&options, &list).await?)?,
+                Answer::Yes => report(&inspector.prune(&scope, &list).await?)?,
             }
         }
         if !list.unknown.is_empty() {

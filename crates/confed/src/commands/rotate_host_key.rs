@@ -24,8 +24,7 @@ pub(crate) struct Args {
 
 impl Args {
     pub(crate) async fn run(self, globals: &Globals) -> anyhow::Result<Exit> {
-        globals.warn_of_namespace();
-        let context = globals.connect().await?;
+        let context = globals.connect_cluster_wide().await?;
         let (host, namespace) = (&context.host, &context.confed_namespace);
         if self.retire {
             match confed_enroll::retire_host_keys(host, namespace, self.force).await? {

@@ -6,6 +6,7 @@ use anyhow::anyhow;
 use confed_client::Cluster;
 use confed_enroll::UnjoinOptions;
 use confed_model::Kind;
+use itertools::Itertools;
 
 use crate::{
     confirm::{Answer, DeleteFlags, count_copies},
@@ -66,13 +67,11 @@ pub(crate) struct Args {
 
 impl Args {
     pub(crate) async fn run(self, globals: &Globals) -> anyhow::Result<Exit> {
-        globals.warn_of_namespace();
-        let context = globals.connect().await?;
+        let context = globals.connect_cluster_wide().await?;
         let namespace = &context.confed_namespace;
-        let federation =
-            installation(context.published().await?, self.inspect.federation.as_ref(), namespace)
-                .federation;
-        let mut options = UnjoinOptions::new(&self.name, namespace, &federation);
+        let published = context.published().await?;
+        let installation = installation(published, self.inspect.federation.as_ref(), namespace);
+        let mut options = UnjoinOptions::new(&self.name, namespace, &installation.federation);
         let (file, name) = (self.member_kubeconfig.as_deref(), self.member_context.as_deref());
         if file.is_some() || name.is_some() {
             options.member = Some(globals.other_config(file, name)?);
@@ -85,7 +84,7 @@ impl Args {
             let inspector = self.inspect.for_deleting(&context).await?;
             let (name, protected) = (&self.name, self.delete.include_protected);
             let purge = inspector.purge(name, through, &self.allowed_kinds, protected).await?;
-            let kinds = Vec::from_iter(purge.kinds.iter().map(Kind::as_str)).join(", ");
+            let kinds = purge.kinds.iter().join(", ");
             print::note(format_args!("searching for {kinds}; --allow-kind adds a kind"));
             let list = purge.prune_list().await?;
             match self.delete.ask(&list, &format!(", and unjoin {name}"))? {
@@ -98,11 +97,16 @@ impl Args {
             );
             // Printed first, in case the process is killed.
             print::note(format_args!("suspending {name}; it stays so if this is cut short"));
-            let finished = interrupt::or_fail(async {
+            let signal = interrupt::listen()?;
+            let finish = async {
                 let copies = format!("{} deleted", count_copies(purge.run().await?));
                 Ok((confed_enroll::unjoin(&context.host, &options).await?, copies))
-            });
-            finished.await.map_err(|error| {
+            };
+            let finished = tokio::select! {
+                finished = finish => finished,
+                signal = signal => Err(anyhow!(signal)),
+            };
+            finished.map_err(|error| {
                 let error = exit::describe(&error);
                 anyhow!("{error}. {name} may be left suspended and partly emptied: {recovery}")
             })?

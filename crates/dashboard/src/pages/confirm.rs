@@ -1,34 +1,29 @@
 //! The confirmation of an action, and its refusal.
 
-use confed_model::Owner;
+use anyhow::{Error, Result};
+use confed_inspect::Diff;
 use maud::html;
 
 use super::{
     Page, diff,
     widgets::{failure, heading, owner_link, prose, section},
 };
-use crate::{Action, Diff, route::Route};
+use crate::{Action, RolloutRequest, route::Route};
 
-pub(crate) fn page(
-    owner: &Owner,
-    action: Action,
-    revision: &str,
-    effect: &str,
-    changes: Option<&Result<Diff, String>>,
-) -> Page {
-    let title = match revision {
-        "" => format!("{} the rollout?", action.name()),
-        _ => format!("{} revision {revision}?", action.name()),
+pub(crate) fn page(request: &RolloutRequest, effect: &str, changes: Option<Result<Diff>>) -> Page {
+    let RolloutRequest { owner, action, revision } = request;
+    let title = match revision.as_str() {
+        "" => format!("{action} the rollout?"),
+        _ => format!("{action} revision {revision}?"),
     };
-    let route = Route::Confirm { owner: owner.clone(), action, revision: revision.into() };
     let content = html! {
         (heading(html! { (owner.kind_name()) " " (owner_link(owner)) }, &title, html! {}))
-        form.card.confirm method="post" action=(route) {
+        form.card.confirm method="post" action=(Route::Confirm(request.clone())) {
             input type="hidden" name="effect" value=(effect);
             p.lead { strong { "Result: " } (prose(effect)) "." }
             p.muted { "If the rollout has moved to another revision or result by the time you confirm, nothing is done." }
             div.line {
-                button.primary.danger[action == Action::Undo] { (action.name()) }
+                button.primary.danger[*action == Action::Undo] { (action) }
                 a.button href=(Route::propagation(owner)) { "Cancel" }
             }
         }
@@ -37,8 +32,8 @@ pub(crate) fn page(
     Page { title, content }
 }
 
-pub(crate) fn refusal(owner: &Owner, action: Action, why: &str) -> Page {
-    let title = format!("Cannot {}", action.name().to_lowercase());
+pub(crate) fn refusal(RolloutRequest { owner, action, .. }: &RolloutRequest, why: &Error) -> Page {
+    let title = format!("Cannot {}", action.to_string().to_lowercase());
     let content = html! {
         (heading(html! { (owner.kind_name()) " " (owner_link(owner)) }, &title, html! {}))
         (failure("The request failed", why))

@@ -1,5 +1,7 @@
 //! The differences between two revisions.
 
+use anyhow::Result;
+use confed_inspect::{Change, Diff, DiffLine};
 use confed_model::Owner;
 use maud::{Markup, html};
 
@@ -7,17 +9,12 @@ use super::{
     Page,
     widgets::{alert, failure, heading, number, owner_link, prose},
 };
-use crate::{Diff, DiffLine, tone::Tone};
+use crate::tone::Tone;
 
 /// More lines than this are for the command line, since a page would stall on them.
 const MOST_LINES: usize = 5000;
 
-pub(crate) fn page(
-    owner: &Owner,
-    from: Option<&str>,
-    to: &str,
-    diff: &Result<Diff, String>,
-) -> Page {
+pub(crate) fn page(owner: &Owner, from: Option<&str>, to: &str, diff: Result<Diff>) -> Page {
     let title = match from {
         Some(from) => format!("From {from} to {to}"),
         None => format!("Revision {to}"),
@@ -27,16 +24,17 @@ pub(crate) fn page(
     Page { title, content }
 }
 
-pub(super) fn body(diff: &Result<Diff, String>) -> Markup {
+pub(super) fn body(diff: Result<Diff>) -> Markup {
     let diff = match diff {
         Ok(diff) => diff,
-        Err(why) => return failure("The revisions cannot be compared", why),
+        Err(why) => return failure("The revisions cannot be compared", &why),
     };
-    let lines: usize = diff.objects.iter().map(|it| it.lines.len()).sum();
-    let shown = diff.objects.iter().scan(MOST_LINES, |left, object| {
-        let taken = object.lines.len().min(*left);
+    let unified: Vec<_> = diff.changes.iter().map(Change::lines).collect();
+    let lines: usize = unified.iter().map(Vec::len).sum();
+    let shown = unified.iter().scan(MOST_LINES, |left, lines| {
+        let taken = lines.len().min(*left);
         *left -= taken;
-        Some((object, &object.lines[..taken]))
+        Some(&lines[..taken])
     });
     html! {
         @for why in &diff.unknown { (alert(Tone::Warning, "Not compared", prose(why))) }
@@ -45,9 +43,9 @@ pub(super) fn body(diff: &Result<Diff, String>) -> Markup {
                 "Only " (number(MOST_LINES)) " of " (number(lines)) " lines are shown. " code { "confed rollout diff" } " prints all."
             }))
         }
-        @for (object, lines) in shown {
+        @for (change, lines) in diff.changes.iter().zip(shown) {
             div.card.diff {
-                h3 { span.muted { (object.verb) } " " (object.object) }
+                h3 { span.muted { (change.verb) } " " (change.object) }
                 pre tabindex="0" {
                     @for line in lines {
                         @match line {
@@ -60,7 +58,7 @@ pub(super) fn body(diff: &Result<Diff, String>) -> Markup {
                 }
             }
         }
-        @if diff.objects.is_empty() && diff.unknown.is_empty() { p.card.note { "There are no differences." } }
+        @if diff.changes.is_empty() && diff.unknown.is_empty() { p.card.note { "There are no differences." } }
         @for note in &diff.notes { p.muted { (prose(note)) } }
     }
 }

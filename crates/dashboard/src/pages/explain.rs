@@ -1,5 +1,6 @@
 //! What `confed explain` says.
 
+use anyhow::Result;
 use confed_inspect::explain::{CopyExplanation, Explanation, MemberExplanation};
 use confed_model::{ObjectKey, Owner};
 use maud::{Markup, html};
@@ -13,7 +14,7 @@ use crate::{route::Route, tone::Tone};
 pub(crate) fn page(
     object: &ObjectKey,
     member: Option<&str>,
-    explanation: Result<Explanation, String>,
+    explanation: Result<Explanation>,
 ) -> Page {
     let title = object.to_string();
     let content = html! {
@@ -27,7 +28,7 @@ pub(crate) fn page(
     Page { title, content }
 }
 
-pub(super) fn body(explanation: &Result<Explanation, String>) -> Markup {
+pub(super) fn body(explanation: &Result<Explanation>) -> Markup {
     let explanation = match explanation {
         Ok(explanation) => explanation,
         Err(why) => return failure("It cannot be explained", why),

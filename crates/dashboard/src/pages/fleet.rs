@@ -199,7 +199,7 @@ fn row(tone: Tone, propagation: &Propagation, columns: &[Column]) -> Markup {
     let unhealthy = health(row).filter(|(tone, _)| !tone.is_well());
     let aside = row.status.problems.first().filter(|_| row.is_ready());
     html! {
-        tr class=(tone.class()) {
+        tr class=(tone) {
             th scope="row" {
                 (owner_link(&propagation.owner))
                 small.line {
@@ -263,7 +263,7 @@ fn cell(propagation: &Propagation, entry: &MemberEntry) -> Markup {
     };
     html! {
         td {
-            a class={ "cell " (tone.class()) } href=(route) title=[Some(entry.reason.as_str()).filter(|it| !it.is_empty())] {
+            a class={ "cell " (tone) } href=(route) title=[Some(entry.reason.as_str()).filter(|it| !it.is_empty())] {
                 (badge(Tone::of_word(&entry.state), state))
                 @if !entry.health.is_empty() { small { (word(&entry.health)) } }
                 @if let Some(problem) = problem { small { (badge(Tone::Warning, problem.reason.as_str())) } }

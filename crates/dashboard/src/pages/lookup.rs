@@ -1,5 +1,6 @@
 //! One Propagation in one member, with the explanation of its worst copy there.
 
+use anyhow::{Error, Result};
 use confed_inspect::{PropagationRow, explain::Explanation};
 use confed_model::ObjectKey;
 use maud::html;
@@ -21,8 +22,8 @@ use crate::{
 pub(crate) fn page(
     row: &PropagationRow,
     member: &str,
-    unread: Option<&String>,
-    explained: Option<(&ObjectKey, Result<Explanation, String>)>,
+    unread: Option<&Error>,
+    explained: Option<(&ObjectKey, Result<Explanation>)>,
 ) -> Page {
     let owner = row.owner();
     let entry = row.status.members.iter().find(|it| it.name == member);

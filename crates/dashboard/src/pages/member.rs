@@ -1,5 +1,6 @@
 //! One member: how it is reached, its state, and its problems.
 
+use anyhow::Result;
 use confed_api::{MemberEntry, Problem, conditions::READY};
 use confed_inspect::doctor::Check;
 use maud::{Markup, html};
@@ -180,14 +181,14 @@ fn facts(Member { row, spec }: &Member) -> Markup {
             @for window in spec.iter().flat_map(|it| &it.windows) {
                 div {
                     dt { (format!("{:?}", window.kind)) " window" }
-                    dd { code { (window.schedule) } " for " (window.duration.to_string()) " " (window.time_zone) }
+                    dd { code { (window.schedule) } " for " (window.duration) " " (window.time_zone) }
                 }
             }
         }
     }
 }
 
-pub(crate) fn doctor(name: &str, checks: Result<Vec<Check>, String>) -> Page {
+pub(crate) fn doctor(name: &str, checks: Result<Vec<Check>>) -> Page {
     let content = html! {
         (heading(html! { "Member " (member_link(name)) }, "Connection, rights and credentials", html! {}))
         div id="part" {

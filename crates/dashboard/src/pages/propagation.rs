@@ -1,8 +1,10 @@
 //! One Propagation.
 
-use confed_api::{MemberEntry, Source};
+use anyhow::Result;
+use confed_api::Source;
 use confed_inspect::PropagationRow;
 use confed_model::Owner;
+use itertools::Itertools;
 use maud::{Markup, html};
 
 use super::{
@@ -79,7 +81,7 @@ pub(crate) fn page(snapshot: &Snapshot, propagation: &Propagation, notice: &str)
 }
 
 /// The status as the members give it now, with every problem.
-pub(crate) fn live_status(owner: &Owner, row: Result<PropagationRow, String>) -> Page {
+pub(crate) fn live_status(owner: &Owner, row: Result<PropagationRow>) -> Page {
     let content = html! {
         (heading(owner_link(owner), "Every member", html! {}))
         @match row {
@@ -144,7 +146,7 @@ fn holds(row: &PropagationRow) -> Markup {
                     tr {
                         th scope="row" {
                             @if let Some(object) = hold.key() {
-                                a href=(Route::Explain { object: object.clone(), member: Some(hold.member.clone()) }) { (object.to_string()) }
+                                a href=(Route::Explain { object: object.clone(), member: Some(hold.member.clone()) }) { (object) }
                             }
                         }
                         td { (member_link(&hold.member)) }
@@ -182,7 +184,7 @@ fn unlisted(snapshot: &Snapshot, Propagation { owner, row, unlisted, .. }: &Prop
             ]))
         }
         form.filter action="cause" {
-            input type="hidden" name="name" value=(owner.to_string());
+            input type="hidden" name="name" value=(owner);
             label { "Member" input name="member" required placeholder="its whole name"; }
             button { "Look up" }
             @if snapshot.members.is_some() {
@@ -193,24 +195,16 @@ fn unlisted(snapshot: &Snapshot, Propagation { owner, row, unlisted, .. }: &Prop
 }
 
 fn members(row: &PropagationRow, lead: Markup) -> Markup {
-    let mut entries: Vec<_> = row.status.members.iter().collect();
-    entries.sort_by_key(|entry| Tone::of_entry(entry));
-    html! { @if !entries.is_empty() { (section("Members", html! { (lead) (member_table(row, &entries)) })) } }
-}
-
-fn member_table(row: &PropagationRow, entries: &[&MemberEntry]) -> Markup {
-    let (has_health, has_rollout) =
-        (entries.iter().any(|it| !it.health.is_empty()), row.status.rollout.is_some());
-    let columns = [
-        ("Member", true),
-        ("State", true),
-        ("Health", has_health),
-        ("Stage", has_rollout),
-        ("Revision", has_rollout),
-        ("Images", has_health),
-    ];
-    let columns: Vec<_> =
-        columns.iter().filter(|(_, shown)| *shown).map(|(name, _)| *name).collect();
+    if row.status.members.is_empty() {
+        return html! {};
+    }
+    let entries = row.status.members.iter().sorted_by_key(|it| Tone::of_entry(it)).collect_vec();
+    let has_health = entries.iter().any(|it| !it.health.is_empty());
+    let has_rollout = row.status.rollout.is_some();
+    let mut columns = vec!["Member", "State"];
+    columns.extend(has_health.then_some("Health"));
+    columns.extend(["Stage", "Revision"].into_iter().filter(|_| has_rollout));
+    columns.extend(has_health.then_some("Images"));
     let rows = html! {
         @for entry in entries {
             tr {
@@ -227,7 +221,7 @@ fn member_table(row: &PropagationRow, entries: &[&MemberEntry]) -> Markup {
             }
         }
     };
-    table("Members", &columns, rows)
+    section("Members", html! { (lead) (table("Members", &columns, rows)) })
 }
 
 fn source(owner: &Owner, source: &Source) -> Markup {

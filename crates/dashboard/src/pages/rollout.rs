@@ -1,15 +1,16 @@
 //! The parts of a Propagation's page that are about its rollout.
 
 use confed_api::{
-    ApprovalPolicy, Check, CheckStatus, HistoryEntry, Reason, Rollout, RolloutPhase, RolloutStatus,
-    StageStatus,
+    ApprovalPolicy, Check, Reason, Rollout, RolloutPhase, RolloutStatus, StageStatus,
 };
+use itertools::Itertools;
 use maud::{Markup, html};
+use strum::IntoEnumIterator;
 
 use super::widgets::{
     badge, count, embedded, member_link, number, prose, revision, section, table, time, word,
 };
-use crate::{Action, route::Route, snapshot::Propagation, tone::Tone};
+use crate::{Action, RolloutRequest, route::Route, snapshot::Propagation, tone::Tone};
 
 /// How many members the card of a stage names.
 const MEMBERS_IN_CARD: usize = 6;
@@ -31,9 +32,9 @@ pub(super) fn actions(propagation: &Propagation) -> Markup {
     };
     html! {
         div.actions {
-            @for action in Action::ALL.into_iter().filter(is_offered) {
-                @let route = Route::Confirm { owner: propagation.owner.clone(), action, revision: status.assigned_revision.clone() };
-                a.button.primary[action == Action::Promote] href=(route) { (action.name()) "…" }
+            @for action in Action::iter().filter(is_offered) {
+                @let route = Route::Confirm(RolloutRequest { owner: propagation.owner.clone(), action, revision: status.assigned_revision.clone() });
+                a.button.primary[action == Action::Promote] href=(route) { (action) "…" }
             }
         }
     }
@@ -95,10 +96,9 @@ fn stage(
         (_, Reason::Unspecified) => "Soak ends",
         _ => "Wait ends",
     };
-    let mut members: Vec<_> =
-        propagation.row.status.members.iter().filter(|it| it.stage == stage.name).collect();
-    members.sort_by_key(|entry| Tone::of_entry(entry));
-    members.truncate(MEMBERS_IN_CARD);
+    let members = propagation.row.status.members.iter().filter(|it| it.stage == stage.name);
+    let members =
+        members.sorted_by_key(|it| Tone::of_entry(it)).take(MEMBERS_IN_CARD).collect_vec();
     let others = (stage.members as usize).saturating_sub(members.len());
     let rules = spec.stages.iter().find(|it| it.name == stage.name).map(|it| {
         let rules = [
@@ -107,10 +107,10 @@ fn stage(
             (!it.soak.get().is_zero()).then(|| format!("soak {}", it.soak)),
             (!it.windows.is_empty()).then(|| count(it.windows.len(), "window")),
         ];
-        Vec::from_iter(rules.into_iter().flatten()).join(" · ")
+        rules.iter().flatten().join(" · ")
     });
     html! {
-        li class={ "card stage " (tone.class()) } aria-current=[is_current.then_some("step")] {
+        li class={ "card stage " (tone) } aria-current=[is_current.then_some("step")] {
             div.line { h3 { (stage.name) } (badge(tone, &state)) }
             progress value=(stage.updated) max=(stage.members.max(1)) aria-hidden="true" {}
             small { (number(stage.updated as usize)) " of " (number(stage.members as usize)) " updated" }
@@ -146,12 +146,12 @@ fn bake(spec: &Rollout, status: &RolloutStatus) -> Markup {
         _ => (Tone::Neutral, "Not passed"),
     };
     html! {
-        li class={ "card stage " (tone.class()) } aria-current=[is_current.then_some("step")] {
+        li class={ "card stage " (tone) } aria-current=[is_current.then_some("step")] {
             div.line { h3 { "bake" } (badge(tone, state)) }
             @if let Some(until) = status.waiting_until.as_ref().filter(|_| is_current) {
                 p.countdown { "Bake ends " (time(until.0)) }
             }
-            small.muted { "judged in every member for " (spec.bake.to_string()) }
+            small.muted { "judged in every member for " (spec.bake) }
         }
     }
 }
@@ -159,48 +159,40 @@ fn bake(spec: &Rollout, status: &RolloutStatus) -> Markup {
 fn checks(spec: &Rollout, status: &RolloutStatus) -> Markup {
     let limits = |check: &Check| {
         let limits = [check.min.map(|it| format!("≥ {it}")), check.max.map(|it| format!("≤ {it}"))];
-        Vec::from_iter(limits.into_iter().flatten()).join(" and ")
+        limits.iter().flatten().join(" and ")
     };
-    let result = |it: &CheckStatus| {
-        let check = spec.checks.iter().find(|check| check.name == it.name);
-        html! {
+    let idle = spec.checks.iter().filter(|it| status.checks.iter().all(|run| run.name != it.name));
+    let rows = html! {
+        @for it in &status.checks {
             tr {
                 th scope="row" { (it.name) }
                 td { (member_link(&it.member)) }
                 td { (badge(Tone::of_check(it.state), &format!("{:?}", it.state))) }
                 td { strong { (it.value) } }
-                td { (check.map(limits).unwrap_or_default()) }
+                td { (spec.checks.iter().find(|check| check.name == it.name).map(limits).unwrap_or_default()) }
                 td.wide { code { (it.query) } @if !it.message.is_empty() { small { (prose(&it.message)) } } }
             }
         }
-    };
-    let idle =
-        spec.checks.iter().filter(|check| status.checks.iter().all(|it| it.name != check.name));
-    table(
-        "Checks",
-        &["Check", "Member", "State", "Value", "Limit", "Query"],
-        html! {
-            @for it in &status.checks { (result(it)) }
-            @for check in idle {
-                tr {
-                    th scope="row" { (check.name) }
-                    td {}
-                    td { (badge(Tone::Neutral, "No result listed")) }
-                    td {}
-                    td { (limits(check)) }
-                    td.wide { code { (check.query) } }
-                }
+        @for check in idle {
+            tr {
+                th scope="row" { (check.name) }
+                td {}
+                td { (badge(Tone::Neutral, "No result listed")) }
+                td {}
+                td { (limits(check)) }
+                td.wide { code { (check.query) } }
             }
-        },
-    )
+        }
+    };
+    table("Checks", &["Check", "Member", "State", "Value", "Limit", "Query"], rows)
 }
 
 pub(super) fn history(propagation: &Propagation) -> Markup {
     let Some((_, status)) = parts(propagation).filter(|(_, it)| !it.history.is_empty()) else {
         return html! {};
     };
-    let row = |entry: &HistoryEntry, earlier: Option<&HistoryEntry>| {
-        html! {
+    let rows = html! {
+        @for (position, entry) in status.history.iter().enumerate() {
             tr {
                 th scope="row" {
                     (revision(&entry.revision))
@@ -217,7 +209,7 @@ pub(super) fn history(propagation: &Propagation) -> Markup {
                             @if !change.cause.is_empty() { " (" (change.cause) ")" }
                         }
                     }
-                    @if let Some(earlier) = earlier {
+                    @if let Some(earlier) = status.history.get(position + 1) {
                         @let (from, to) = (Some(earlier.revision.clone()), entry.revision.clone());
                         a href=(Route::Diff { owner: propagation.owner.clone(), from, to }) { "Compare with " (earlier.revision) }
                     }
@@ -225,14 +217,5 @@ pub(super) fn history(propagation: &Propagation) -> Markup {
             }
         }
     };
-    section(
-        "History",
-        table(
-            "History",
-            &["Revision", "Assigned", "Outcome", "Changes"],
-            html! {
-                @for (position, entry) in status.history.iter().enumerate() { (row(entry, status.history.get(position + 1))) }
-            },
-        ),
-    )
+    section("History", table("History", &["Revision", "Assigned", "Outcome", "Changes"], rows))
 }

@@ -1,22 +1,18 @@
 //! The pieces that several pages share.
 
+use std::fmt::Display;
+
 use confed_api::{Labels, MemberEntry, Problem, RolloutPhase};
 use confed_inspect::PropagationRow;
 use confed_model::Owner;
 use jiff::Timestamp;
-use maud::{Markup, Render, html};
+use maud::{Markup, html};
 
 use crate::{route::Route, tone::Tone};
 
-impl Render for Route {
-    fn render_to(&self, buffer: &mut String) {
-        self.to_string().render_to(buffer);
-    }
-}
-
 /// A state as a word and a symbol, so that it does not rest on colour.
 pub(super) fn badge(tone: Tone, text: &str) -> Markup {
-    html! { @if !text.is_empty() { span class={ "badge " (tone.class()) } { (text) } } }
+    html! { @if !text.is_empty() { span class={ "badge " (tone) } { (text) } } }
 }
 
 /// A badge for each count that is not zero.
@@ -43,11 +39,11 @@ pub(super) fn entry_state(row: &PropagationRow, entry: &MemberEntry) -> Markup {
 }
 
 pub(super) fn alert(tone: Tone, title: &str, body: Markup) -> Markup {
-    html! { div class={ "alert " (tone.class()) } { strong { (badge(tone, title)) } " " span { (body) } } }
+    html! { div class={ "alert " (tone) } { strong { (badge(tone, title)) } " " span { (body) } } }
 }
 
-pub(super) fn failure(title: &str, why: &str) -> Markup {
-    alert(Tone::Bad, title, prose(why))
+pub(super) fn failure(title: &str, why: &impl Display) -> Markup {
+    alert(Tone::Bad, title, prose(&format!("{why:#}")))
 }
 
 /// A message of confed's, in which backticks enclose commands.
@@ -162,9 +158,7 @@ pub(super) fn problem(problem: &Problem, whose: Markup, explanation: Option<Rout
                 p.line { (badge(Tone::of_word(reason).min(Tone::Warning), reason)) (whose) strong { (problem.object) } }
                 p { (prose(&problem.message)) }
             }
-            @if let Some(route) = explanation {
-                a.button href=(route) { "Explain" }
-            }
+            @if let Some(route) = explanation { a.button href=(route) { "Explain" } }
         }
     }
 }

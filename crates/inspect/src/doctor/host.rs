@@ -46,39 +46,33 @@ impl Inspector {
             let installed = self.host.api::<Crd>("").get(&expected.name_any()).await?;
             let schemas = [Some(expected), installed].map(|crd| json!(crd.and_then(schema)));
             if let Some(field) = missing_field(&schemas[0], &schemas[1]) {
-                return failed(format!(
-                    "{kind} is older than this program: it lacks {}",
-                    &field[1..]
-                ));
+                let field = &field[1..];
+                return failed(format!("{kind} is older than this program: it lacks {field}"));
             }
         }
         Ok(Check::passed("CRDs", "installed, with every field that this version knows"))
     }
 
     async fn check_leader(&self) -> Check {
-        let namespace = &self.installation.namespace;
-        let leader = Leader::confirm(&self.host, namespace).await;
+        let (namespace, federation) = (&self.installation.namespace, &self.installation.federation);
+        let message = match Leader::confirm(&self.host, namespace).await {
+            Ok(Leader::Leading { holder }) => {
+                let message = format!("{holder} leads the federation {federation}");
+                return Check::passed("leader", message);
+            }
+            Ok(Leader::Lapsed { holder, since }) => {
+                format!("{holder} has not renewed its Lease since {since:.0}")
+            }
+            Ok(Leader::Vacant) => format!("no operator leads in {namespace}"),
+            Ok(Leader::Unknown) => {
+                return Check::not_run("leader", "you may not read the operator's Lease");
+            }
+            Err(error) => return Check::not_run("leader", error),
+        };
         let remedy = format!(
             "see `kubectl -n {namespace} get pods` and their logs; if the operator runs elsewhere, give --confed-namespace"
         );
-        match leader {
-            Ok(Leader::Leading { holder }) => {
-                let federation = &self.installation.federation;
-                Check::passed("leader", format!("{holder} leads the federation {federation}"))
-            }
-            Ok(Leader::Lapsed { holder, since }) => Check::failed(
-                "leader",
-                format!("{holder} has not renewed its Lease since {since:.0}"),
-                remedy,
-            ),
-            Ok(Leader::Vacant) => {
-                Check::failed("leader", format!("no operator leads in {namespace}"), remedy)
-            }
-            Ok(Leader::Unknown) => {
-                Check::not_run("leader", "you may not read the operator's Lease")
-            }
-            Err(error) => Check::not_run("leader", error),
-        }
+        Check::failed("leader", message, remedy)
     }
 
     async fn check_settings(&self) -> Check {
@@ -111,8 +105,7 @@ impl Inspector {
         }
         let (all, query) = (missing.len(), Query::new(kind).metadata_only());
         let bound = |binding: Value| missing.retain(|name| binding["metadata"]["name"] != **name);
-        let listed = self.host.list(&query, bound).await;
-        match listed {
+        match self.host.list(&query, bound).await {
             Err(error) if error.cause() != Cause::KindMissing => Check::not_run("admission", error),
             _ if missing.is_empty() => {
                 Check::passed("admission", "the chart's admission policies are bound")

@@ -4,24 +4,24 @@ use std::collections::HashMap;
 
 use confed_api::{
     MemberCluster, Problem, Reason, Window,
-    conditions::{self, Condition},
+    conditions::{self, Condition, READY},
 };
-use confed_client::Cause;
-use confed_cluster_registry::{
-    ClaimState, Expiry, StoredMember, credentials_expiry, has_agent, provider_remedy,
-};
-use confed_enroll::{Access, Rejoin, missing_rights};
+use confed_cluster_registry::{ClaimState, Expiry, StoredMember, credentials_expiry};
+use confed_enroll::{Access, missing_rights};
 use confed_planner::Windows;
+use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 use tokio::time::timeout;
 
-use super::{Check, Grade};
+use super::{
+    Check, Grade,
+    remedy::{Fault, Remedies},
+};
 use crate::{Inspector, PropagationRow, client::MemberClient};
 
 /// Credentials that nobody renews are warned of this long before they run out.
 const NOTICE: SignedDuration = SignedDuration::from_hours(14 * 24);
 const MOST_RIGHTS_NAMED: usize = 6;
-const KUBECONFIG_FLAG: &str = "--member-kubeconfig FILE";
 
 /// The rights that a rollout waits for in a member.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,70 +47,51 @@ pub(super) fn rights_that_rollouts_lack(rows: &[PropagationRow]) -> HashMap<Stri
     lacking
 }
 
-impl Inspector {
-    /// The rights that rollouts are `lacking` count as required, however the member was joined.
-    pub(super) async fn check_member(
-        &self,
-        member: &StoredMember,
-        all: &[StoredMember],
-        client: &Result<MemberClient, Problem>,
-        lacking: Option<RolloutRights>,
-    ) -> Vec<Check> {
-        let mut checks = self.check_any_member(member, client, lacking).await;
-        let credentials = &member.member.spec.credentials;
-        if has_agent(&self.host, &self.installation.namespace, &member.member).await {
-            checks.iter_mut().for_each(word_for_agent);
-        } else if let Some(provider) = credentials.provider {
-            let remedies = checks.iter_mut().filter_map(|check| check.remedy.as_mut());
-            for remedy in remedies.filter(|it| it.contains("`confed join")) {
-                *remedy =
-                    format!("check its address, and {}", provider_remedy(provider, credentials));
+pub(super) struct MemberDoctor<'a> {
+    pub(super) inspector: &'a Inspector,
+    pub(super) member: &'a StoredMember,
+    pub(super) remedies: Remedies,
+    /// The rights that rollouts lack count as required, however the member was joined.
+    pub(super) lacking: Option<RolloutRights>,
+}
+
+impl MemberDoctor<'_> {
+    pub(super) async fn run(&self, client: &Result<MemberClient, Problem>) -> Vec<Check> {
+        let name = self.member.name();
+        let mut checks = vec![match (client, &self.remedies) {
+            (Ok(_), Remedies::Agent) => Check::passed("connection", "its agent answers"),
+            (Ok(it), _) => Check::passed("connection", format!("{} answers", it.cluster.server())),
+            (Err(it), remedies) => {
+                Check::failed("connection", &it.message, remedies.for_reason(name, &it.reason))
             }
-        } else if checks.iter().flat_map(|it| &it.remedy).any(|it| it.contains("`confed join")) {
-            let namespace = &self.installation.namespace;
-            // If the Secret cannot be read, the check of the connection reports that.
-            if let Ok(rejoin) = Rejoin::of(&self.host, namespace, member, all).await {
-                let secret = format!("{namespace}/{}", credentials.secret_name);
-                for remedy in checks.iter_mut().filter_map(|check| check.remedy.as_mut()) {
-                    *remedy = word_for_secret(remedy, &rejoin, &secret);
-                }
-            }
+        }];
+        if let Ok(resource) = self.member.valid() {
+            self.check_valid(resource, client.as_ref().ok(), &mut checks).await;
         }
-        let (name, windows) = (member.name(), &member.member.spec.windows);
-        checks.extend(check_windows(name, windows, Timestamp::now()));
+        checks.extend(check_windows(name, &self.member.member.spec.windows, Timestamp::now()));
         checks
     }
 
-    async fn check_any_member(
+    async fn check_valid(
         &self,
-        member: &StoredMember,
-        client: &Result<MemberClient, Problem>,
-        lacking: Option<RolloutRights>,
-    ) -> Vec<Check> {
-        let name = member.name();
-        let mut checks = vec![match client {
-            Ok(client) => {
-                Check::passed("connection", format!("{} answers", client.cluster.server()))
-            }
-            Err(problem) => {
-                Check::failed("connection", &problem.message, remedy(name, &problem.reason))
-            }
-        }];
-        let Ok(resource) = member.valid() else { return checks };
-        let status = resource.status.clone().unwrap_or_default();
+        resource: &MemberCluster,
+        client: Option<&MemberClient>,
+        checks: &mut Vec<Check>,
+    ) {
+        let Inspector { host, installation, .. } = self.inspector;
+        let (name, status) = (self.member.name(), resource.status.clone().unwrap_or_default());
         // If the credentials cannot be read, the check of the connection reports that.
-        let expiry = credentials_expiry(&self.host, &self.installation.namespace, resource).await;
+        let expiry = credentials_expiry(host, &installation.namespace, resource).await;
         let is_renewed = matches!(expiry, Ok(Some(Expiry { renewed: true, .. })));
-        checks.extend(expiry.ok().map(|expiry| check_expiry(name, expiry, &status.conditions)));
-        let Ok(client) = client else { return checks };
-        checks.push(check_claim(name, client));
-        checks.push(self.check_rights(name, resource, client, lacking, is_renewed).await);
+        checks.extend(expiry.ok().map(|expiry| self.check_expiry(expiry, &status.conditions)));
+        let Some(client) = client else { return };
+        checks.extend([self.check_claim(client), self.check_rights(client, is_renewed).await]);
         // The operator may be on another network than this command.
-        let refused = conditions::find(&status.conditions, conditions::READY)
-            .filter(|ready| !ready.is_true());
+        let refused = conditions::find(&status.conditions, READY).filter(|it| !it.is_true());
         if let Some(ready) = refused.filter(|_| checks.iter().all(|it| it.grade < Grade::Failed)) {
             let message = format!("it answers from here, but the operator says: {}", ready.message);
-            checks.push(Check::failed("status", message, remedy(name, &ready.reason)));
+            let remedy = self.remedies.for_reason(name, &ready.reason);
+            checks.push(Check::failed("status", message, remedy));
         }
         checks.extend(check_flow_control(&status.conditions));
         if resource.spec.suspend {
@@ -123,130 +104,84 @@ impl Inspector {
             let remedy = format!("`confed prune --member {name}` deletes them");
             checks.push(Check::warning("orphans", message, remedy));
         }
-        checks
     }
 
-    async fn check_rights(
-        &self,
-        name: &str,
-        resource: &MemberCluster,
-        client: &MemberClient,
-        lacking: Option<RolloutRights>,
-        is_renewed: bool,
-    ) -> Check {
-        let restarts = lacking == Some(RolloutRights::Restart);
-        let kinds: Vec<_> = self.installation.allowed_kinds.iter().cloned().collect();
-        let mut access = Access::of_member(&self.installation.federation, &kinds, resource);
+    async fn check_rights(&self, client: &MemberClient, is_renewed: bool) -> Check {
+        let Inspector { host, installation, .. } = self.inspector;
+        let restarts = self.lacking == Some(RolloutRights::Restart);
+        let kinds: Vec<_> = installation.allowed_kinds.iter().cloned().collect();
+        let mut access = Access::of_member(&installation.federation, &kinds, &self.member.member);
         access.restart_workloads |= restarts;
-        let cluster = &client.cluster;
         let review = async {
-            let mut rights = access.rights(&self.host, cluster).await?;
+            let mut rights = access.rights(host, &client.cluster).await?;
             if is_renewed {
                 rights.extend(access.account_rights());
             }
-            missing_rights(cluster, &rights).await
+            missing_rights(&client.cluster, &rights).await
         };
-        let missing = match timeout(self.timeout, review).await {
+        let failed =
+            |message, fault| Check::failed("rights", message, self.remedies.for_access(fault));
+        let missing = match timeout(self.inspector.timeout, review).await {
             Ok(Ok(missing)) => missing,
-            Ok(Err(error)) => return Check::failed("rights", error.to_string(), join_again(name)),
-            Err(_) => {
-                let remedy = remedy(name, &Reason::Timeout);
-                return Check::failed("rights", "the member stopped answering", remedy);
-            }
+            Ok(Err(error)) => return failed(error.to_string(), Fault::Credentials),
+            Err(_) => return failed("the member stopped answering".into(), Fault::Address),
         };
         if missing.is_empty() {
             return Check::passed("rights", "confed has all that it needs");
         }
-        let mut named =
-            Vec::from_iter(missing.iter().take(MOST_RIGHTS_NAMED).map(|it| it.to_string()));
-        let more = missing.len() - named.len();
-        named.extend((more > 0).then(|| format!("and {more} more")));
-        let option = if restarts { " --restart-workloads" } else { "" };
-        let grant = if is_renewed { "run `confed grant`" } else { "grant them" };
-        let remedy = format!("{grant}, or {}", join_again_with(name, option));
-        let named = named.join(", ");
-        if lacking.is_none() && missing.iter().all(|right| access.is_optional(right)) {
+        let mut named = missing.iter().take(MOST_RIGHTS_NAMED).join(", ");
+        if missing.len() > MOST_RIGHTS_NAMED {
+            named += &format!(", and {} more", missing.len() - MOST_RIGHTS_NAMED);
+        }
+        let remedy = self.remedies.for_access(Fault::Rights { is_renewed, restarts });
+        if self.lacking.is_none() && missing.iter().all(|right| access.is_optional(right)) {
             let message = format!("a rollout or a delete may need these: {named}");
             return Check::warning("rights", message, remedy);
         }
         Check::failed("rights", format!("confed may not: {named}"), remedy)
     }
-}
 
-fn check_expiry(name: &str, expiry: Option<Expiry>, conditions: &[Condition]) -> Check {
-    let passed = |message: String| Check::passed("credentials", message);
-    let Some(Expiry { at, renewed, .. }) = expiry else {
-        return passed("they name no expiry".into());
-    };
-    let (left, remedy) = (at.duration_since(Timestamp::now()), join_again(name));
-    match conditions::find(conditions, "TokenRenewal").filter(|renewal| !renewal.is_true()) {
-        _ if left <= SignedDuration::ZERO => {
-            Check::failed("credentials", format!("they expired at {at}"), remedy)
-        }
-        Some(renewal) => Check::warning("credentials", &renewal.message, remedy),
-        None if renewed => passed(format!("the operator renews them before {at}")),
-        None if left < NOTICE => {
-            let message = format!("they expire at {at}, and confed does not renew them");
-            Check::warning("credentials", message, remedy)
-        }
-        None => passed(format!("they expire at {at}")),
-    }
-}
-
-fn check_claim(name: &str, client: &MemberClient) -> Check {
-    let take = format!("check `confed diff --member {name}`, then run `confed takeover {name}`");
-    match &client.claim {
-        Ok(ClaimState::Held) => Check::passed("claim", "this host holds it"),
-        Ok(ClaimState::Unclaimed) => Check::warning(
-            "claim",
-            "no host has claimed it",
-            "the operator does, once it runs and the member is not suspended",
-        ),
-        Ok(ClaimState::OtherHost(id)) => Check::failed(
-            "claim",
-            format!("the host {id} holds it"),
-            format!("stop that host, {take}"),
-        ),
-        Ok(_) => Check::failed("claim", "this host was restored from an older backup", take),
-        Err(error) => Check::failed("claim", &error.message, join_again(name)),
-    }
-}
-
-/// An agent has no address or token of the host's, and gets its rights from its own chart.
-fn word_for_agent(check: &mut Check) {
-    match (check.check, check.grade) {
-        ("connection", Grade::Passed) => check.message = "its agent answers".into(),
-        ("credentials", Grade::Passed) => check.message = "the agent uses its own".into(),
-        _ => {}
-    }
-    if let Some(remedy) = check.remedy.as_mut().filter(|it| it.contains("`confed join")) {
-        *remedy = match check.check {
-            "rights" | "claim" => {
-                "upgrade the chart confed-agent in the member, with the operator's federation and \
-                 allowedKinds, with the member's spec.namespaces as memberNamespaces, and with \
-                 restartWorkloads or flowControl if they are used"
+    fn check_expiry(&self, expiry: Option<Expiry>, conditions: &[Condition]) -> Check {
+        let passed = |message: String| match self.remedies {
+            Remedies::Agent => Check::passed("credentials", "the agent uses its own"),
+            _ => Check::passed("credentials", message),
+        };
+        let Some(Expiry { at, renewed, .. }) = expiry else {
+            return passed("they name no expiry".into());
+        };
+        let left = at.duration_since(Timestamp::now());
+        let remedy = self.remedies.for_connection(Fault::Credentials);
+        match conditions::find(conditions, "TokenRenewal").filter(|renewal| !renewal.is_true()) {
+            _ if left <= SignedDuration::ZERO => {
+                Check::failed("credentials", format!("they expired at {at}"), remedy)
             }
-            _ => {
-                "check the agent's log in the member, and that the operator leads and is reached at \
-                 the URL of `confed invite`"
+            Some(renewal) => Check::warning("credentials", &renewal.message, remedy),
+            None if renewed => passed(format!("the operator renews them before {at}")),
+            None if left < NOTICE => {
+                let message = format!("they expire at {at}, and confed does not renew them");
+                Check::warning("credentials", message, remedy)
             }
+            None => passed(format!("they expire at {at}")),
         }
-        .into();
     }
-}
 
-/// Fits a `remedy` that says to join again to the member's `secret`.
-fn word_for_secret(remedy: &str, rejoin: &Rejoin, secret: &str) -> String {
-    let with = |flag: &str| remedy.replace(KUBECONFIG_FLAG, &format!("{KUBECONFIG_FLAG} {flag}"));
-    match rejoin {
-        Rejoin::Plain => remedy.into(),
-        // Such a join grants nothing.
-        Rejoin::KeptCredentials if remedy.starts_with("grant them") => {
-            format!("grant them to the user of the kubeconfig in Secret {secret}")
-        }
-        Rejoin::KeptCredentials => with("--keep-credentials"),
-        Rejoin::NewSecret(name) => with(&format!("--secret-name {name}"))
-            .replace("changed, join again", "changed, correct it in the Secret, or join again"),
+    fn check_claim(&self, client: &MemberClient) -> Check {
+        let name = self.member.name();
+        let take =
+            format!("check `confed diff --member {name}`, then run `confed takeover {name}`");
+        let (message, remedy) = match &client.claim {
+            Ok(ClaimState::Held) => return Check::passed("claim", "this host holds it"),
+            Ok(ClaimState::Unclaimed) => {
+                let remedy = "the operator does, once it runs and the member is not suspended";
+                return Check::warning("claim", "no host has claimed it", remedy);
+            }
+            Ok(ClaimState::OtherHost(id)) => {
+                (format!("the host {id} holds it"), format!("stop that host, {take}"))
+            }
+            Ok(_) => ("this host was restored from an older backup".into(), take),
+            Err(error) => (error.message.clone(), self.remedies.for_access(Fault::Credentials)),
+        };
+        Check::failed("claim", message, remedy)
     }
 }
 
@@ -272,33 +207,6 @@ fn check_windows(name: &str, windows: &[Window], now: Timestamp) -> Option<Check
         Some(_) => Check::passed("windows", "open"),
         None => Check::warning("windows", "closed, with no opening in sight", remedy),
     })
-}
-
-fn join_again(name: &str) -> String {
-    join_again_with(name, "")
-}
-
-fn join_again_with(name: &str, options: &str) -> String {
-    format!("join again: `confed join {name} {KUBECONFIG_FLAG}{options}`")
-}
-
-fn remedy(name: &str, reason: &Reason) -> String {
-    let is = |causes: &[Cause]| causes.iter().any(|cause| cause.reason() == *reason);
-    match reason {
-        Reason::DuplicateCluster => format!("remove this second name: `confed unjoin {name}`"),
-        Reason::InvalidSpec => format!("correct it: `kubectl edit membercluster {name}`"),
-        Reason::SecretUnreadable => {
-            "it takes the right to read Secrets in the operator's namespace".into()
-        }
-        _ if is(&[Cause::Dns, Cause::Connect, Cause::Timeout, Cause::Server, Cause::Throttled]) => {
-            format!(
-                "check its API server and the network; if its address has changed, {}",
-                // Without the flag, join would keep a server that was given before.
-                join_again_with(name, " --server URL")
-            )
-        }
-        _ => join_again(name),
-    }
 }
 
 #[cfg(test)]
@@ -336,14 +244,5 @@ mod tests {
         assert_eq!(check(false, Reason::Timeout), Some((Grade::Warning, "why".into())));
         assert_eq!(check(false, Reason::SettingUp), None);
         assert_eq!(check(true, Reason::Ready), None);
-    }
-
-    #[test]
-    fn kept_credentials_are_kept_by_the_remedy() {
-        let word = |remedy: &str| word_for_secret(remedy, &Rejoin::KeptCredentials, "ns/a");
-        let expected = "join again: `confed join a --member-kubeconfig FILE --keep-credentials`";
-        assert_eq!(word(&join_again("a")), expected);
-        let grant = word(&format!("grant them, or {}", join_again("a")));
-        assert_eq!(grant, "grant them to the user of the kubeconfig in Secret ns/a");
     }
 }

@@ -2,9 +2,11 @@
 
 mod host;
 mod member;
+mod remedy;
 
 use serde::Serialize;
 
+use self::{member::MemberDoctor, remedy::Remedies};
 use crate::{Error, HostResources, Inspector, PropagationRow, select_members};
 
 /// How a check came out.
@@ -84,11 +86,13 @@ impl Inspector {
         let lacking = member::rights_that_rollouts_lack(&rows);
         let visits = chosen.iter().map(async |member| {
             let lacking = lacking.get(member.name()).copied();
-            let checks = self.check_member(member, &all, &clients[member.name()], lacking).await;
+            let remedies = Remedies::of(self, member, &all).await;
+            let doctor = MemberDoctor { inspector: self, member, remedies, lacking };
+            let checks = doctor.run(&clients[member.name()]).await;
             checks.into_iter().map(|check| Check { member: Some(member.name().into()), ..check })
         });
-        checks
-            .extend(self.for_each_member("Checking", visits.collect()).await.into_iter().flatten());
+        let of_members: Vec<_> = self.for_each_member("Checking", visits).await;
+        checks.extend(of_members.into_iter().flatten());
         checks.sort_by(|one, other| one.member.cmp(&other.member));
         Ok(checks)
     }

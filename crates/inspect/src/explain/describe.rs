@@ -4,6 +4,7 @@ use confed_api::{Mode, Override, PropagationSpec, RolloutPhase, Selector};
 use confed_client::{Cause, Cluster};
 use confed_model::ObjectKey;
 use confed_planner::{Item, Member, Placed, Plan, copy::never_copied};
+use itertools::Itertools;
 use serde_json::Value;
 
 use crate::{PropagationRow, last_writer::last_writer, plans::items};
@@ -12,16 +13,14 @@ use crate::{PropagationRow, last_writer::last_writer, plans::items};
 pub(super) async fn on_host(host: &Cluster, key: &ObjectKey) -> (String, Option<Value>) {
     let read = host.get(key).await;
     let state = match &read {
-        Err(error) if error.cause() == Cause::KindMissing => "it does not exist".into(),
-        Err(error) => format!("unknown: {error}"),
-        Ok(None) => "it does not exist".into(),
-        Ok(Some(object)) => {
-            match (never_copied(key.kind(), key.name(), object), last_writer(object)) {
-                (Some(why), _) => format!("it is never copied: {why}"),
-                (None, Some(writer)) => format!("last changed by {writer}"),
-                (None, None) => "it exists".into(),
+        Err(error) if error.cause() != Cause::KindMissing => format!("unknown: {error}"),
+        Err(_) | Ok(None) => "it does not exist".into(),
+        Ok(Some(object)) => match never_copied(key.kind(), key.name(), object) {
+            Some(why) => format!("it is never copied: {why}"),
+            None => {
+                last_writer(object).map_or("it exists".into(), |it| format!("last changed by {it}"))
             }
-        }
+        },
     };
     (state, read.ok().flatten())
 }
@@ -36,12 +35,9 @@ fn selects(selector: &Selector) -> String {
 /// The part of `spec` that takes `item`, which is `key` or has a copy there.
 pub(super) fn via(spec: &PropagationSpec, item: &Item, key: &ObjectKey) -> String {
     if let Some(bundle) = &item.bundle {
-        return match item.rule() {
-            Some(at) => format!("sources[{at}] unpacks it from {bundle}"),
-            None => {
-                format!("it is from {bundle}, in a revision that is still assigned to a member")
-            }
-        };
+        let earlier =
+            format!("it is from {bundle}, in a revision that is still assigned to a member");
+        return item.rule().map_or(earlier, |at| format!("sources[{at}] unpacks it from {bundle}"));
     }
     let how = match item.rule().and_then(|at| Some((at, spec.sources.get(at)?))) {
         Some((at, rule)) => {
@@ -87,9 +83,8 @@ pub(super) fn placement(plan: &Plan, member: &Member) -> String {
         (Placed::Selected, Some(selector)) => format!("the placement {}", selects(selector)),
         (Placed::NotChosen, None) => "the placement does not name it".into(),
         (Placed::NotChosen, Some(selector)) => {
-            let labels: Vec<_> =
-                member.labels.iter().map(|(key, it)| format!("{key}={it}")).collect();
-            let labels = if labels.is_empty() { "no labels".into() } else { labels.join(",") };
+            let labels = member.labels.iter().map(|(key, it)| format!("{key}={it}")).join(",");
+            let labels = if labels.is_empty() { "no labels".into() } else { labels };
             format!("the placement {}, and it has {labels}", selects(selector))
         }
         (Placed::NotAllowed, _) => format!("its allowedNamespaces does not include {namespace}"),
@@ -109,9 +104,8 @@ pub(super) fn effect(at: usize, rule: &Override, item: &Item) -> String {
     let images = rule.images.iter().filter(|_| !is_config).map(|it| {
         format!("move images from {} to {}", it.from.as_deref().unwrap_or("any registry"), it.to)
     });
-    let steps: Vec<_> =
-        keys.map(|key| format!("set {key}")).chain(files).chain(patches).chain(images).collect();
-    format!("overrides[{at}]: {}", steps.join(", "))
+    let steps = keys.map(|key| format!("set {key}")).chain(files).chain(patches).chain(images);
+    format!("overrides[{at}]: {}", steps.format(", "))
 }
 
 /// What in the spec, or in the stored state of its rollout, holds copies back in every member.

@@ -6,8 +6,8 @@ use std::{
 };
 
 use confed_api::Mode;
-use confed_model::{MemberName, ObjectKey, Owner, Reason, Verification};
-use confed_planner::{CopyState, Item, Member, Plan, SyncState};
+use confed_model::{MemberName, ObjectKey, Observed, Reason, Verification};
+use confed_planner::{CopyState, Item, Plan, SyncState};
 
 use super::{
     CopyExplanation, Explanation, MemberExplanation, PropagationExplanation,
@@ -15,9 +15,7 @@ use super::{
     describe,
 };
 use crate::{
-    Error, FleetView, Inspector, Scope,
-    compare::{Comparison, due_item},
-    diff::problem_line,
+    Error, FleetView, Inspector, Scope, compare::due_item, copy_view::CopyView, diff::problem_line,
     last_writer::last_writer,
 };
 
@@ -30,10 +28,9 @@ impl Inspector {
             let keys = found.filter(|(_, it)| it.object.is_some() || !it.states.is_empty());
             (&member.name, consumers::find(client, keys.map(|(key, _)| key).collect()).await)
         });
-        let consumers = self.for_each_member("Finding workloads", searches.collect()).await;
+        let consumers = self.for_each_member("Finding workloads", searches).await;
         let (on_host, object) = describe::on_host(&self.host, key).await;
-        let explainer =
-            Explainer { fleet: &fleet, key, consumers: consumers.into_iter().collect() };
+        let explainer = Explainer { fleet: &fleet, key, consumers };
         let mut explanation =
             Explanation { object: key.to_string(), live: true, on_host, ..Explanation::default() };
         for plan in fleet.plans() {
@@ -59,7 +56,7 @@ impl Inspector {
         if !members.is_empty() && !key.namespace().is_empty() {
             let planned_namespace = Some(key.namespace().into());
             let fleet = self.read_fleet(Scope { planned_namespace, ..scope.clone() }).await?;
-            if fleet.comparisons().all(|(_, copy, _)| copy.namespace() == key.namespace()) {
+            if fleet.copies().all(|copy| copy.key.namespace() == key.namespace()) {
                 return Ok(fleet);
             }
         }
@@ -101,13 +98,11 @@ impl Explainer<'_> {
             let Some(member) = fleet.snapshot.member(name.as_str()) else { return explained };
             explained.chosen = plan.placed(name).is_placed();
             explained.why = describe::placement(plan, member);
-            for (key, compared) in outcome.iter().flat_map(|(_, held)| &held.comparisons) {
-                let states = compared.states.iter().filter(|(listed, state)| {
-                    listed == owner
-                        && (state.sync_state.is_wanted() || state.sync_state == SyncState::Held)
-                });
-                let copies = states.map(|owned| self.wanted(plan, member, key, compared, owned));
-                explained.copies.extend(copies);
+            for view in fleet.copies_in(name) {
+                let states = view.compared.states_of(owner);
+                let states = states
+                    .filter(|it| it.sync_state.is_wanted() || it.sync_state == SyncState::Held);
+                explained.copies.extend(states.map(|state| self.wanted(plan, view, state)));
             }
             if explained.chosen && explained.copies.is_empty() && explained.unknown.is_none() {
                 let has_another = item.has_source(self.key) && item.source_in(member) != self.key;
@@ -124,16 +119,10 @@ impl Explainer<'_> {
         PropagationExplanation { propagation: owner.describe(), via, blockers, notes, members }
     }
 
-    fn wanted(
-        &self,
-        plan: &Plan,
-        member: &Member,
-        key: &ObjectKey,
-        compared: &Comparison,
-        owned: &(Owner, CopyState),
-    ) -> CopyExplanation {
-        let state = self.fleet.detailed_state(&member.name, key, compared, owned);
-        let mut explained = self.explain_copy(member, key, &state);
+    fn wanted(&self, plan: &Plan, view: CopyView, state: &CopyState) -> CopyExplanation {
+        let CopyView { member, key, compared, .. } = view;
+        let state = view.detailed_state(&plan.policy.owner, state);
+        let mut explained = self.explain_copy(view, &state);
         // Here the writer is in `changed_by`, not in the message.
         if explained.reason == Reason::Changed {
             explained.notes[0] = "it was changed in the member".into();
@@ -144,40 +133,33 @@ impl Explainer<'_> {
             overrides.map(|(at, rule)| describe::effect(at, rule, item)).collect();
         explained.values = content.value_origins(item, member, key);
         if item.parts().is_some() {
-            explained
-                .notes
-                .push(format!("its source in this member is {}", item.source_in(member)));
+            let source = item.source_in(member);
+            explained.notes.push(format!("its source in this member is {source}"));
         }
         let mut newest = [&plan.immediate, &plan.staged].into_iter();
         let newest = newest.find(|newest| newest.item_at(member, key).is_some());
         if newest.is_some_and(|newest| !content.has_same_copy_at(newest, member, key)) {
-            explained.notes.push(
-                "the host has newer content, which the rollout has not released to this member"
-                    .into(),
-            );
+            let note =
+                "the host has newer content, which the rollout has not released to this member";
+            explained.notes.push(note.into());
         }
-        let trusted =
-            compared.copy.as_ref().map(|copy| (copy.content == copy.requested, copy.verification));
+        let copy = compared.copy.as_ref();
         let is_right = state.sync_state == SyncState::Synced
             && plan.policy.spec.mode != Mode::CreateOnce
-            && !matches!(trusted, Some((_, Verification::Altered)));
+            && copy.is_none_or(|it| it.verification != Verification::Altered);
         let Some(object) = compared.object.as_ref().filter(|_| !is_right) else { return explained };
-        let diff = self.fleet.diff(member, key, compared, &plan.policy.owner);
-        explained.differs_in = diff.map(|diff| diff.paths()).unwrap_or_default();
-        let touched = match trusted {
-            None => true,
-            Some((as_written, verification)) => {
-                !as_written && verification == Verification::Unverified
-            }
+        explained.differs_in = view.diff(&plan.policy.owner).unwrap_or_default().paths();
+        let was_changed = |copy: &Observed| {
+            copy.content != copy.requested && copy.verification == Verification::Unverified
         };
-        if touched && (compared.copy.is_none() || !explained.differs_in.is_empty()) {
+        if copy.is_none_or(|copy| was_changed(copy) && !explained.differs_in.is_empty()) {
             explained.changed_by = last_writer(object);
         }
         explained
     }
 
-    fn explain_copy(&self, member: &Member, key: &ObjectKey, state: &CopyState) -> CopyExplanation {
-        let problem = state.problem.as_deref();
+    fn explain_copy(&self, view: CopyView, state: &CopyState) -> CopyExplanation {
+        let (member, key, problem) = (view.member, view.key, state.problem.as_deref());
         let mut explained = CopyExplanation {
             object: key.to_string(),
             state: format!("{:?}", state.sync_state),
@@ -197,31 +179,23 @@ impl Explainer<'_> {
     /// read, which would otherwise go unmentioned.
     fn leftovers(&self, untaken: bool) -> Vec<MemberExplanation> {
         let explanations = self.fleet.members.iter().filter_map(|(name, outcome)| {
+            let problem = match outcome {
+                Ok((_, held)) => held.unread.first(),
+                Err(problem) => untaken.then_some(problem),
+            };
             let mut explained = MemberExplanation { name: name.to_string(), ..Default::default() };
-            match (outcome, self.fleet.snapshot.member(name.as_str())) {
-                (Ok((_, held)), Some(member)) => {
-                    let left = held.comparisons.iter();
-                    explained.copies =
-                        left.filter_map(|(key, it)| self.leftover(member, key, it)).collect();
-                    explained.unknown = held.unread.first().map(|it| it.message.clone());
-                }
-                (Err(problem), _) if untaken => explained.unknown = Some(problem.message.clone()),
-                _ => {}
-            }
+            explained.unknown = problem.map(|it| it.message.clone());
+            explained.copies.extend(self.fleet.copies_in(name).filter_map(|it| self.leftover(it)));
             (explained.unknown.is_some() || !explained.copies.is_empty()).then_some(explained)
         });
         explanations.collect()
     }
 
-    fn leftover(
-        &self,
-        member: &Member,
-        key: &ObjectKey,
-        compared: &Comparison,
-    ) -> Option<CopyExplanation> {
+    fn leftover(&self, view: CopyView) -> Option<CopyExplanation> {
+        let CopyView { member, key, compared, .. } = view;
         let object = compared.object.as_ref()?;
         if compared.states.is_empty() && !member.is_host {
-            let mut explained = self.explain_copy(member, key, &SyncState::Held.into());
+            let mut explained = self.explain_copy(view, &SyncState::Held.into());
             explained.state = "Unmanaged".into();
             explained.notes.insert(0, "it is not this federation's copy".into());
             explained.changed_by = last_writer(object);
@@ -253,7 +227,7 @@ impl Explainer<'_> {
                 None => "no longer wants it, and does not prune it".into(),
             },
         };
-        let mut explained = self.explain_copy(member, key, state);
+        let mut explained = self.explain_copy(view, state);
         explained.notes.insert(0, format!("{} {outcome}", owner.describe()));
         Some(explained)
     }

@@ -4,34 +4,15 @@ use std::collections::{BTreeSet, HashMap};
 
 use confed_api::{TenantAction, TenantRequestSpec};
 use confed_cluster_registry::StoredMember;
-use confed_model::{Digest, Kind, MemberName, ObjectKey, Owner, Reason, ResourceVersion};
+use confed_model::{Digest, Kind, ObjectKey, Owner};
 use confed_planner::{Member, active_namespace_labels};
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
 use super::Tenant;
-use crate::{Error, Inspector, PruneCandidate, PruneList, PruneOptions, Pruned, Scope};
+use crate::{Error, Inspector, PruneCandidate, PruneList, Pruned, Scope, prune::CHANGED};
 
 /// Keeps an answer and the request that follows it within the size of one object.
 const MAX_LISTED: usize = 2000;
-
-/// The answer to `ListOrphans`.
-#[derive(Default, Serialize, Deserialize)]
-pub(super) struct Listing {
-    copies: Vec<ListedCopy>,
-    warnings: Vec<String>,
-    unknown: Vec<String>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct ListedCopy {
-    member: MemberName,
-    key: ObjectKey,
-    owner: String,
-    reason: Reason,
-    kept: Option<String>,
-    version: String,
-}
 
 /// The answer to `DeleteOrphans`: the IDs that were still listed, each with why it stays, if it does.
 type Outcomes = HashMap<String, Option<String>>;
@@ -63,28 +44,17 @@ fn keep_while_closed(list: &mut PruneList, members: impl Iterator<Item = Member>
 impl Tenant<'_> {
     /// Has the operator list what `confed prune` would delete of `scope`, in this namespace.
     pub async fn prune_list(self, scope: &Scope) -> Result<PruneList, Error> {
-        let Listing { copies, warnings, unknown } =
-            self.ask(request(TenantAction::ListOrphans, scope)).await?;
-        let (delete, mut refused) = (request(TenantAction::DeleteOrphans, scope), Vec::new());
-        for kind in copies.iter().map(|copy| copy.key.kind()).collect::<BTreeSet<_>>() {
-            if !self.is_admitted(&delete, kind).await? {
-                refused.push(kind.clone());
+        let mut list: PruneList = self.ask(request(TenantAction::ListOrphans, scope)).await?;
+        let delete = request(TenantAction::DeleteOrphans, scope);
+        for kind in BTreeSet::from_iter(list.candidates.iter().map(|it| it.key.kind().clone())) {
+            if !self.is_admitted(&delete, &kind).await? {
+                let refusal = format!("you may not delete a {kind} in {}", self.namespace);
+                for copy in list.candidates.iter_mut().filter(|it| *it.key.kind() == kind) {
+                    copy.kept.get_or_insert(refusal.clone());
+                }
             }
         }
-        let candidates = copies.into_iter().map(|copy| {
-            let ListedCopy { member, key, owner, reason, kept, version } = copy;
-            let refusal = format!("you may not delete a {} in {}", key.kind(), self.namespace);
-            let kept = kept.or(refused.contains(key.kind()).then_some(refusal));
-            let (owner, version) = (Owner::parse(&owner), ResourceVersion::parse(&version));
-            // The operator makes its own list, and orders the deletes.
-            PruneCandidate { member, key, owner, reason, kept, version, phase: None }
-        });
-        Ok(PruneList {
-            candidates: candidates.collect(),
-            warnings,
-            unknown,
-            ..PruneList::default()
-        })
+        Ok(list)
     }
 
     /// Has the operator delete those of `agreed` that it still lists, at the same version.
@@ -96,9 +66,8 @@ impl Tenant<'_> {
         let mut spec = request(TenantAction::DeleteOrphans, scope);
         (spec.kinds, spec.copies) = (Vec::from_iter(kinds), agreed.deletable().map(id).collect());
         let mut outcomes: Outcomes = self.ask(spec).await?;
-        let changed = "the copy or its Propagation has changed since it was listed";
         let pruned = agreed.deletable().map(|copy| {
-            let failure = outcomes.remove(&id(copy)).unwrap_or_else(|| Some(changed.into()));
+            let failure = outcomes.remove(&id(copy)).unwrap_or_else(|| Some(CHANGED.into()));
             (copy.clone(), failure.map_or(Ok(()), Err))
         });
         Ok(pruned.collect())
@@ -110,25 +79,19 @@ impl Inspector {
         &self,
         namespace: &str,
         spec: &TenantRequestSpec,
-    ) -> Result<Listing, Error> {
-        let Some(options) = self.options_for(namespace, spec).await? else {
-            return Ok(Listing::default());
-        };
-        let PruneList { candidates, mut warnings, unknown, .. } =
-            self.tenants_list(&options).await?;
-        if candidates.len() > MAX_LISTED {
-            let all = candidates.len();
-            warnings
-                .push(format!("these are {MAX_LISTED} of {all} copies; run this again for more"));
+    ) -> Result<PruneList, Error> {
+        let (_, mut list) = self.tenants_list(namespace, spec).await?;
+        let all = list.candidates.len();
+        if all > MAX_LISTED {
+            let warning =
+                format!("these are {MAX_LISTED} of {all} copies; run this again for more");
+            list.warnings.push(warning);
+            list.candidates.truncate(MAX_LISTED);
         }
-        let copies = candidates.into_iter().take(MAX_LISTED).map(|copy| {
-            let PruneCandidate { member, key, owner, reason, kept, version, .. } = copy;
-            let kept =
-                kept.map(|why| why.replace("add --include-protected", "ask an administrator"));
-            let (owner, version) = (owner.to_string(), version.to_string());
-            ListedCopy { member, key, owner, reason, kept, version }
-        });
-        Ok(Listing { copies: copies.collect(), warnings, unknown })
+        for why in list.candidates.iter_mut().flat_map(|copy| &mut copy.kept) {
+            *why = why.replace("add --include-protected", "ask an administrator");
+        }
+        Ok(list)
     }
 
     pub(super) async fn delete_orphans(
@@ -136,43 +99,27 @@ impl Inspector {
         namespace: &str,
         spec: &TenantRequestSpec,
     ) -> Result<Outcomes, Error> {
-        let Some(options) = self.options_for(namespace, spec).await? else {
-            return Ok(Outcomes::new());
-        };
-        let mut list = self.tenants_list(&options).await?;
+        let (scope, mut list) = self.tenants_list(namespace, spec).await?;
         let agreed: BTreeSet<_> = spec.copies.iter().collect();
         list.candidates.retain(|copy| {
             copy.key.namespace() == namespace
                 && spec.kinds.iter().any(|kind| kind == copy.key.kind().as_str())
                 && agreed.contains(&id(copy))
         });
-        let pruned = self.prune(&options, &list).await?;
-        for (PruneCandidate { member, key, owner, .. }, _) in
-            pruned.iter().filter(|it| it.1.is_ok())
-        {
+        let pruned = self.prune(&scope, &list).await?;
+        let deleted = pruned.iter().filter(|(_, outcome)| outcome.is_ok());
+        for (PruneCandidate { member, key, owner, .. }, _) in deleted {
             tracing::info!(%member, copy = %key, propagation = %owner, "deleted at a tenant's request");
         }
         Ok(pruned.into_iter().map(|(copy, outcome)| (id(&copy), outcome.err())).collect())
     }
 
-    /// What a tenant may prune now.
-    async fn tenants_list(&self, options: &PruneOptions) -> Result<PruneList, Error> {
-        let mut list = self.prune_list(options).await?;
-        let members = self.members().await?;
-        keep_while_closed(
-            &mut list,
-            members.iter().map(|it| Member::new(&it.member)),
-            Timestamp::now(),
-        );
-        Ok(list)
-    }
-
-    /// The scope of `spec`, within the members that `namespace` may reach. `None` if there are none.
-    async fn options_for(
+    /// The scope of `spec`, within the members that `namespace` may reach, and what may be pruned now.
+    async fn tenants_list(
         &self,
         namespace: &str,
         spec: &TenantRequestSpec,
-    ) -> Result<Option<PruneOptions>, Error> {
+    ) -> Result<(Scope, PruneList), Error> {
         let object = self.host.get(&ObjectKey::new(Kind::namespace(), "", namespace)).await;
         let object = object.map_err(|error| Error::host("read the namespace", error))?;
         let labels = object.as_ref().and_then(active_namespace_labels);
@@ -189,12 +136,20 @@ impl Inspector {
             always_prune: spec.unwanted,
             ..Scope::default()
         };
-        Ok((!chosen.is_empty()).then_some(PruneOptions { scope, include_protected: false }))
+        // A scope that names no member would be about all.
+        if chosen.is_empty() {
+            return Ok((scope, PruneList::default()));
+        }
+        let mut list = self.prune_list(&scope).await?;
+        let members = self.members().await?.into_iter().map(|it| Member::new(&it.member));
+        keep_while_closed(&mut list, members, Timestamp::now());
+        Ok((scope, list))
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use confed_model::Reason;
     use serde_json::{from_value, json};
 
     use super::*;
@@ -209,10 +164,10 @@ mod tests {
         let candidates = members.iter().map(|member| PruneCandidate {
             member: member.name.clone(),
             key: ObjectKey::new(Kind::config_map(), "shop", "app"),
-            owner: Owner::parse("shop/p"),
+            owner: "shop/p".into(),
             reason: Reason::Orphaned,
             kept: None,
-            version: ResourceVersion::default(),
+            version: "1".into(),
             phase: None,
         });
         let mut list = PruneList { candidates: candidates.collect(), ..PruneList::default() };

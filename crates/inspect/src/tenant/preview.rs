@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use confed_api::{MemberCluster, MemberClusterSpec};
+use confed_api::{MemberCluster, MemberClusterSpec, Problem};
 use confed_client::Query;
 use confed_live::host::{self as live, LiveHost, list, policy_kinds};
 use confed_manifest::{Manifest, kind_of};
@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use super::Tenant;
 use crate::{
-    Error, Inspector, PropagationRow, SourceDiff, diff::problem_line, plans::items,
+    Diff, Error, Inspector, PropagationRow, diff::problem_line, plans::items,
     revision_diff::Disclosure, rollouts::broken_file_notes,
 };
 
@@ -27,7 +27,7 @@ impl Tenant<'_> {
         manifests: Vec<Manifest>,
         operator_namespace: &str,
         show_secrets: bool,
-    ) -> Result<SourceDiff, Error> {
+    ) -> Result<Diff, Error> {
         let Self { host, namespace } = self;
         let [propagation, _] = policy_kinds();
         let stored = list(host, &Query::new(propagation.clone()).in_namespace(namespace)).await;
@@ -65,7 +65,7 @@ impl Tenant<'_> {
         let objects = stored.iter().chain(&unapplied.propagations);
         let after = plans(&mut sources, &inspector.installation, objects).await;
 
-        let mut diff = SourceDiff { notes: unapplied.warnings.clone(), ..SourceDiff::default() };
+        let mut diff = Diff { notes: unapplied.warnings.clone(), ..Diff::default() };
         let (disclosure, mut is_taken) = (Disclosure { kinds: None, show_secrets }, false);
         for (name, new) in &after {
             let (old, owner) = (before.get(name), &new.policy.owner);
@@ -73,9 +73,7 @@ impl Tenant<'_> {
             let specs = [old, Some(new)]
                 .map(|it| it.map_or(Value::Null, |it| json!({"spec": it.policy.spec})));
             let may_take = |kind| !new.is_complete() && new.policy.listed_kinds().contains(kind);
-            let takes = items(new)
-                .flat_map(|item| item.each_source())
-                .any(|item| unapplied.sources.contains_key(item.host_object()))
+            let takes = unapplied.has_source_of(new)
                 || unapplied.sources.keys().any(|key| may_take(key.kind()))
                 || unapplied.propagations.iter().any(|it| Policy::owner_of(it) == *owner);
             if !takes && contents[0] == contents[1] {
@@ -88,22 +86,18 @@ impl Tenant<'_> {
             }
             diff.add_objects(&contents[0], &contents[1], disclosure);
             // Only the placement needs the Namespace, which a tenant often may not read.
-            let problems = new.problems.iter();
-            let problems =
-                problems.filter(|it| it.reason != Reason::SourceUnreadable || !new.is_complete());
-            diff.unknown
-                .extend(problems.map(|it| format!("{}: {}", owner.describe(), problem_line(it))));
-            diff.notes
-                .extend(old.into_iter().flat_map(|old| broken_file_notes(&old.staged, new, &[])));
+            let is_relevant =
+                |it: &&Problem| it.reason != Reason::SourceUnreadable || !new.is_complete();
+            for problem in new.problems.iter().filter(is_relevant) {
+                diff.unknown.push(format!("{}: {}", owner.describe(), problem_line(problem)));
+            }
+            if let Some(old) = old {
+                diff.notes.extend(broken_file_notes(&old.staged, new, &[]));
+            }
             let row = stored.iter().map(PropagationRow::of).find(|row| row.owner() == *owner);
-            if let Some(counts) =
-                row.and_then(|it| it.status.member_counts).filter(|_| diff.changes.len() > listed)
-            {
-                diff.notes.push(format!(
-                    "{} now reaches {} member(s)",
-                    owner.describe(),
-                    counts.placed
-                ));
+            let placed = row.and_then(|it| it.status.member_counts).map(|it| it.placed);
+            if let Some(placed) = placed.filter(|_| diff.changes.len() > listed) {
+                diff.notes.push(format!("{} now reaches {placed} member(s)", owner.describe()));
             }
         }
         diff.notes.push(match is_taken {
@@ -121,12 +115,11 @@ fn members_by_name(stored: &[Value], unapplied: &[Value]) -> Vec<MemberCluster> 
     let needs_more = (sources.flatten().filter_map(|it| it["name"].as_str()))
         .any(|name| name.replace("${member.name}", "").contains("${member."));
     let mut names = BTreeSet::new();
-    for status in stored.iter().map(|it| PropagationRow::of(it).status) {
-        let placed = status.member_counts.map_or(0, |counts| counts.placed as usize);
-        if needs_more || placed > status.members.len() {
+    for row in stored.iter().map(PropagationRow::of) {
+        if needs_more || row.is_capped() {
             return Vec::new();
         }
-        names.extend(status.members.into_iter().map(|member| member.name));
+        names.extend(row.status.members.into_iter().map(|member| member.name));
     }
     names.iter().map(|name| MemberCluster::new(name, MemberClusterSpec::with_secret(""))).collect()
 }

@@ -1,6 +1,6 @@
 //! The caller's side of a TenantRequest.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use confed_api::{TenantAction, TenantRequest, TenantRequestSpec, TenantRequestStatus};
 use confed_client::{Cause, Typed};
@@ -11,7 +11,7 @@ use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use super::{Tenant, server::MAX_WORK};
-use crate::{Error, SourceDiff};
+use crate::{Diff, Error};
 
 const POLL: Duration = Duration::from_millis(200);
 /// How long a request may wait for its turn. It outlasts a failover.
@@ -22,9 +22,9 @@ impl Tenant<'_> {
     pub(crate) async fn diff_revisions(
         self,
         name: &str,
-        kinds: Vec<Kind>,
+        kinds: BTreeSet<Kind>,
         (from, to): (Option<&str>, &str),
-    ) -> Result<SourceDiff, Error> {
+    ) -> Result<Diff, Error> {
         let mut spec = TenantRequestSpec {
             action: TenantAction::DiffRevisions,
             propagation: Some(name.into()),

@@ -14,7 +14,7 @@ use serde::Serialize;
 use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use crate::{Error, Inspector, SourceDiff, revision_diff::Disclosure};
+use crate::{Diff, Error, Inspector, revision_diff::Disclosure};
 
 /// How long one request may take.
 pub(super) const MAX_WORK: Duration = Duration::from_secs(150);
@@ -131,7 +131,7 @@ async fn diff(
     Inspector { host, installation, .. }: &Inspector,
     namespace: &str,
     spec: &TenantRequestSpec,
-) -> Result<SourceDiff, Error> {
+) -> Result<Diff, Error> {
     let name =
         spec.propagation.as_ref().ok_or(Error::Refused("spec.propagation is missing".into()))?;
     let owner = Owner::new(Some(namespace), name);
@@ -145,5 +145,5 @@ async fn diff(
     let kinds: Vec<_> = installation.allowed_kinds.iter().filter(is_asked).cloned().collect();
     let disclosure = Disclosure { kinds: Some(&kinds), show_secrets: false };
     let revisions = (spec.from.as_deref(), spec.to.as_str());
-    SourceDiff::of_revisions(host, &installation.namespace, &policy, revisions, disclosure).await
+    Diff::of_revisions(host, &installation.namespace, &policy, revisions, disclosure).await
 }

@@ -1,9 +1,11 @@
 //! The commands behind the dashboard's pages.
 
-use anyhow::Context as _;
-use confed_dashboard::{Action, Backend, Diff, Lookup, ObjectDiff};
+use std::slice::from_ref;
+
+use anyhow::{Context as _, Result, ensure};
+use confed_dashboard::{Action, Backend, Lookup, RolloutRequest};
 use confed_inspect::{
-    Error, FleetView, PropagationRow, Scope,
+    Diff, Error, PropagationRow, Scope,
     doctor::Check,
     explain::{Explanation, any_source},
 };
@@ -12,13 +14,11 @@ use confed_planner::Policy;
 
 use crate::{
     commands::{
-        diff::{diff_lines, source_heading, text},
-        explain::Question,
-        rollout::confirmed,
+        explain,
+        rollout::{self, ANSWER, UNANSWERED, request::Request, subject::Subject},
     },
-    context::{Context, installation},
+    context::Context,
     inspecting::InspectFlags,
-    object_name::ObjectName,
 };
 
 pub(super) struct Commands {
@@ -26,113 +26,91 @@ pub(super) struct Commands {
     pub(super) inspect: InspectFlags,
 }
 
-/// The result of `work`, with its error as the command line prints it.
-async fn shown<T>(work: impl Future<Output = anyhow::Result<T>>) -> Result<T, String> {
-    // These futures are large, and one of each would otherwise be part of every connection.
-    Box::pin(work).await.map_err(|error| format!("{error:#}"))
-}
-
 impl Commands {
-    async fn read(&self, owner: &Owner, members: Vec<String>) -> Result<FleetView, Error> {
-        let scope = Scope { owner: Some(owner.clone()), members, ..Scope::default() };
-        self.inspect.inspector(&self.context).await?.read_fleet(scope).await
-    }
-
     /// A source of `owner`, for a caller who may not read the members.
-    async fn any_source(&self, owner: &Owner) -> anyhow::Result<Option<ObjectKey>> {
-        let Context { host, confed_namespace, .. } = &self.context;
-        let object = host.get(&owner.key()).await?;
+    async fn any_source(&self, owner: &Owner) -> Result<Option<ObjectKey>> {
+        let object = self.context.host.get(&owner.key()).await?;
         let Some(policy) = object.and_then(|it| Policy::decode(&it).ok()) else { return Ok(None) };
-        // Whether a kind is allowed is in the status, so here every kind that is asked for counts.
-        let mut installation =
-            installation(None, self.inspect.federation.as_ref(), confed_namespace);
-        installation
-            .allowed_kinds
-            .extend(policy.spec.sources.iter().flat_map(|it| it.copied_kinds()));
-        Ok(any_source(host, &installation, policy).await)
+        let installation = self.inspect.assumed_installation(&self.context, from_ref(&policy));
+        Ok(any_source(&self.context.host, &installation, policy).await)
     }
 }
 
 impl Backend for Commands {
-    async fn status(&self, owner: &Owner) -> Result<PropagationRow, String> {
-        shown(async {
-            let fleet = self.read(owner, Vec::new()).await?;
-            fleet.status(owner).with_context(|| format!("there is no {}", owner.describe()))
-        })
-        .await
+    async fn status(&self, owner: &Owner) -> Result<PropagationRow> {
+        let scope = Scope { owner: Some(owner.clone()), ..Scope::default() };
+        let fleet = self.inspect.read_fleet(&self.context, scope).await?;
+        fleet.status(owner).with_context(|| format!("there is no {}", owner.describe()))
     }
 
-    async fn look_up(&self, owner: &Owner, member: &str) -> Result<Lookup, String> {
-        shown(async {
-            match self.read(owner, vec![member.into()]).await {
-                Err(Error::Forbidden(_)) => {
-                    Ok(Lookup { status: None, object: self.any_source(owner).await? })
-                }
-                fleet => {
-                    let fleet = fleet?;
-                    Ok(Lookup {
-                        status: fleet.status(owner),
-                        object: fleet.worst_object(owner, member),
-                    })
-                }
-            }
-        })
-        .await
+    async fn look_up(&self, owner: &Owner, member: &str) -> Result<Lookup> {
+        let members = vec![member.into()];
+        let scope = Scope { owner: Some(owner.clone()), members, ..Scope::default() };
+        let (status, object) = match self.inspect.read_fleet(&self.context, scope).await {
+            Ok(fleet) => (fleet.status(owner), fleet.worst_object(owner, member)),
+            Err(Error::Forbidden(_)) => (None, self.any_source(owner).await?),
+            Err(error) => return Err(error.into()),
+        };
+        Ok(Lookup { status, object })
     }
 
-    async fn explain(
-        &self,
-        object: &ObjectKey,
-        member: Option<&str>,
-    ) -> Result<Explanation, String> {
+    async fn explain(&self, object: &ObjectKey, member: Option<&str>) -> Result<Explanation> {
         let mut context = self.context.clone();
         if !object.namespace().is_empty() {
             context.namespace = object.namespace().into();
         }
-        let (object, members) = (ObjectName::from(object), Vec::from_iter(member.map(Into::into)));
-        let question = Question { object: &object, members: &members, inspect: &self.inspect };
-        shown(async { Ok(question.answer(&context).await?.0) }).await
+        let (members, inspect) = (Vec::from_iter(member.map(Into::into)), self.inspect.clone());
+        let command = explain::Args { object: object.into(), members, output: None, inspect };
+        Ok(command.answer(&context).await?.0)
     }
 
-    async fn doctor(&self, member: &str) -> Result<Vec<Check>, String> {
-        shown(async {
-            let inspector = self.inspect.inspector(&self.context).await?;
-            let mut checks = inspector.doctor(&[member.into()]).await?;
-            // Where the member was not reached at all, the host's checks say why.
-            if checks.iter().any(|check| check.member.is_some()) {
-                checks.retain(|check| check.member.is_some());
-            }
-            Ok(checks)
-        })
-        .await
+    async fn doctor(&self, member: &str) -> Result<Vec<Check>> {
+        let inspector = self.inspect.inspector(&self.context).await?;
+        let mut checks = inspector.doctor(&[member.into()]).await?;
+        // Where the member was not reached at all, the host's checks say why.
+        if checks.iter().any(|check| check.member.is_some()) {
+            checks.retain(|check| check.member.is_some());
+        }
+        Ok(checks)
     }
 
-    async fn diff(&self, owner: &Owner, from: Option<&str>, to: &str) -> Result<Diff, String> {
-        let diff = shown(confirmed::masked_diff(&self.context, owner, from, to)).await?;
-        let objects = diff.changes.into_iter().map(|change| ObjectDiff {
-            verb: source_heading(change.verb).1,
-            lines: diff_lines(&text(&change.before), &text(&change.after)),
-            object: change.object,
-        });
-        Ok(Diff { objects: objects.collect(), notes: diff.notes, unknown: diff.unknown })
+    async fn diff(&self, owner: &Owner, from: Option<&str>, to: &str) -> Result<Diff> {
+        let (subject, show_secrets) = (Subject::read(&self.context, owner).await?, false);
+        Ok(rollout::diff::read(&subject, (from, Some(to)), show_secrets).await?.0)
     }
 
-    async fn preview(
-        &self,
-        owner: &Owner,
-        action: Action,
-        revision: &str,
-    ) -> Result<String, String> {
-        shown(confirmed::preview(&self.context, owner, action, revision)).await
+    async fn preview(&self, asked: &RolloutRequest) -> Result<String> {
+        effect_of(asked, &Subject::read(&self.context, &asked.owner).await?)
     }
 
-    async fn act(
-        &self,
-        owner: &Owner,
-        action: Action,
-        revision: &str,
-        effect: &str,
-    ) -> Result<String, String> {
-        shown(confirmed::send(&self.context, owner, action, revision, effect)).await
+    async fn act(&self, asked: &RolloutRequest, effect: &str) -> Result<String> {
+        let mut subject = Subject::read(&self.context, &asked.owner).await?;
+        let is_as_shown = |subject: &Subject| {
+            let now = effect_of(asked, subject)?;
+            ensure!(now == effect, "the result would now be \"{now}\", so nothing was done");
+            Ok(())
+        };
+        let sent = request(asked.action).send_if(&mut subject, is_as_shown).await?;
+        if !subject.follow(Some(ANSWER), |subject| sent.is_observed(subject)).await? {
+            return Ok(UNANSWERED.into());
+        }
+        sent.check(&subject)?;
+        Ok(sent.summary)
     }
+}
+
+fn request(action: Action) -> Request {
+    match action {
+        Action::Promote => Request::Promote { stages: Vec::new(), revision: None },
+        Action::Pause => Request::Pause(None),
+        Action::Resume => Request::Resume,
+        Action::Undo => Request::Undo(None),
+    }
+}
+
+/// What `asked` would do to `subject`, if the revision that was shown is still assigned.
+fn effect_of(asked: &RolloutRequest, subject: &Subject) -> Result<String> {
+    let (now, shown) = (&subject.rollout.assigned_revision, &asked.revision);
+    ensure!(now == shown, "the assigned revision is now {now}, not {shown}, so nothing was done");
+    Ok(request(asked.action).compose(subject)?.summary)
 }

@@ -7,10 +7,9 @@ use std::net::SocketAddr;
 
 use anyhow::Context as _;
 use confed_dashboard::{Server, Source};
-use tokio::signal::unix::{SignalKind, signal};
 
 use self::backend::Commands;
-use crate::{context::Globals, exit::Exit, inspecting::InspectFlags, print};
+use crate::{context::Globals, exit::Exit, inspecting::InspectFlags, interrupt, print};
 
 /// Show the fleet in a browser
 ///
@@ -45,22 +44,17 @@ impl Args {
         let server = Server::bind(self.listen).await;
         let server = server.with_context(|| format!("cannot listen on {}", self.listen))?;
         let context = globals.connect().await?;
-        let (host, asked) = (&context.host, context.namespace_flag.as_deref());
+        let asked = globals.namespace();
         let namespace = context.resources(asked).await?.namespace;
         if let Some(namespace) = namespace.as_ref().filter(|_| asked.is_none()) {
             print::note(format_args!(
                 "you may not list all Propagations, so those of {namespace} are shown"
             ));
         }
-        let source = Source {
-            host: host.clone(),
-            confed_namespace: context.confed_namespace.clone(),
-            namespace,
-        };
+        let (host, confed_namespace) = (context.host.clone(), context.confed_namespace.clone());
+        let source = Source { host, confed_namespace, namespace };
 
-        let listen = |kind| signal(kind).context("cannot listen for signals");
-        let (mut interrupt, mut terminate) =
-            (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+        let signal = interrupt::listen()?;
         print::line(server.link());
         print::note(
             "the dashboard runs until Ctrl-C; its link acts with your rights, so do not share it",
@@ -75,8 +69,7 @@ impl Args {
         };
         tokio::select! {
             _ = futures::future::join(server.run(source, &commands), opening) => {}
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
+            _ = signal => {}
         }
         Ok(Exit::Success)
     }

@@ -50,8 +50,8 @@ impl Args {
         let inventory = match manifests {
             Some(manifests) => Inventory::from_manifests(tool, manifests, options)?,
             None => {
-                Inventory::from_cluster(tool, &tool_cluster(common, globals).await?, options)
-                    .await?
+                let cluster = tool_cluster(common, globals).await?;
+                Inventory::from_cluster(tool, &cluster, options).await?
             }
         };
 

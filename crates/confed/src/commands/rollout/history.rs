@@ -1,40 +1,38 @@
 //! `confed rollout history`.
 
-use confed_api::RevisionChange;
+use confed_api::{HistoryEntry, RevisionChange, RolloutStatus};
+use itertools::Itertools;
 
-use super::subject::Subject;
-use crate::table::{Cell, Table};
+use crate::table::Table;
 
-pub(super) fn show(subject: &Subject) {
-    let rollout = &subject.rollout;
-    let mut table = Table::new(&["REVISION", "ASSIGNED AT", "OUTCOME", "ROLE", "BY", "CHANGES"]);
-    for past in &rollout.history {
-        let roles = [
-            (&rollout.assigned_revision, "assigned"),
-            (&rollout.last_known_good_revision, "last known good"),
-        ];
-        let roles: Vec<_> =
-            roles.iter().filter(|(it, _)| **it == past.revision).map(|(_, role)| *role).collect();
-        let mut authors: Vec<_> = past.changes.iter().flat_map(|it| it.by.split(", ")).collect();
-        authors.retain(|author| !author.is_empty());
-        authors.sort_unstable();
-        authors.dedup();
-        let changes = past.changes.iter().map(|change| describe(change, authors.len() > 1));
-        let changes = changes.collect::<Vec<_>>().join("; ");
-        let (time, roles, authors) =
-            (past.time.0.to_string(), roles.join(", "), authors.join(", "));
-        table.row(
-            [&past.revision, &time, &past.outcome, &roles, &authors, &changes].map(Cell::plain),
-        );
-    }
-    table.print();
+pub(super) fn show(rollout: &RolloutStatus) {
+    let roles = [
+        (&rollout.assigned_revision, "assigned"),
+        (&rollout.last_known_good_revision, "last known good"),
+    ];
+    Table::new(&rollout.history)
+        .column("REVISION", |past| &past.revision)
+        .column("ASSIGNED AT", |past| past.time.0)
+        .column("OUTCOME", |past| &past.outcome)
+        .column("ROLE", |past| {
+            roles.iter().filter(|(it, _)| **it == past.revision).map(|(_, role)| role).join(", ")
+        })
+        .column("BY", |past| authors(past).join(", "))
+        .column("CHANGES", changes)
+        .print();
 }
 
-fn describe(
-    RevisionChange { object, change, by, cause }: &RevisionChange,
-    with_author: bool,
-) -> String {
-    let by = if with_author && !by.is_empty() { format!(" by {by}") } else { String::new() };
-    let cause = if cause.is_empty() { String::new() } else { format!(" ({cause})") };
-    format!("{object}: {change}{by}{cause}")
+fn authors(past: &HistoryEntry) -> Vec<&str> {
+    let authors = past.changes.iter().flat_map(|it| it.by.split(", "));
+    authors.filter(|it| !it.is_empty()).sorted().dedup().collect()
+}
+
+fn changes(past: &HistoryEntry) -> String {
+    let with_author = authors(past).len() > 1;
+    let describe = |RevisionChange { object, change, by, cause }: &RevisionChange| {
+        let by = if with_author && !by.is_empty() { format!(" by {by}") } else { String::new() };
+        let cause = if cause.is_empty() { String::new() } else { format!(" ({cause})") };
+        format!("{object}: {change}{by}{cause}")
+    };
+    past.changes.iter().map(describe).join("; ")
 }

@@ -1,23 +1,27 @@
 //! `confed rollout`. It reads a Propagation's status, and writes only its annotations.
 
-pub(super) mod confirmed;
-mod diff;
+pub(super) mod diff;
 mod history;
-mod request;
+pub(super) mod request;
 mod show;
-mod subject;
+pub(super) mod subject;
 mod summary;
+mod watch;
 
 use std::time::Duration;
 
 use confed_api::GoDuration;
 use jiff::Timestamp;
 
-use self::{request::Request, show::Goal, subject::Subject, summary::Summary};
+use self::{request::Request, subject::Subject, summary::Summary, watch::Goal};
 use crate::{context::Globals, duration, exit::Exit, output::Format, print};
 
 /// How long to wait for the operator to observe a request.
-const ANSWER: Duration = Duration::from_secs(15);
+pub(super) const ANSWER: Duration = Duration::from_secs(15);
+pub(super) const UNANSWERED: &str =
+    "the operator has not answered yet; the request stands until it does";
+/// The operator writes the status meanwhile, so a few attempts to annotate may meet a newer version.
+pub(super) const ATTEMPTS: usize = 10;
 
 /// Follow and steer the staged rollout of a Propagation
 ///
@@ -139,7 +143,7 @@ impl Args {
         let mut format = None;
         let (target, request) = match self.verb {
             Verb::History { name } => {
-                history::show(&Subject::find(globals, &name).await?);
+                history::show(&Subject::find(globals, &name).await?.rollout);
                 return Ok(Exit::Success);
             }
             Verb::Diff(args) => return args.run(&Subject::find(globals, &args.name).await?).await,
@@ -163,11 +167,9 @@ impl Args {
         let watches = target.watch || target.stop_at_approval;
         let mut subject = Subject::find(globals, &target.name).await?;
         if let Some(request) = &request {
-            let sent = request.send(&mut subject).await?;
+            let sent = request.send_if(&mut subject, |_| Ok(())).await?;
             if !subject.follow(Some(ANSWER), |subject| sent.is_observed(subject)).await? {
-                print::warning(
-                    "the operator has not answered yet; the request stands until it does",
-                );
+                print::warning(UNANSWERED);
                 if !watches {
                     return Ok(Exit::Negative);
                 }
@@ -181,10 +183,7 @@ impl Args {
                 Some(Request::Undo(_)) => Goal::RolledBack,
                 Some(_) => Goal::Complete,
             };
-            let (limit, is_quiet) = (target.timeout.map(GoDuration::get), format.is_some());
-            let watch =
-                show::Watch { goal, limit, is_quiet, stops_at_approval: target.stop_at_approval };
-            show::watch(&mut subject, watch).await?
+            watch::run(&mut subject, &target, goal, format.is_some()).await?
         } else if request.is_none() {
             if format.is_none() {
                 show::status(&subject);

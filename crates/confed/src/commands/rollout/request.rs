@@ -6,15 +6,13 @@ use confed_planner::rollout::{
     Commands,
     commands::{ALLOW_BROKEN_FILES, APPROVE, Command, ORDER, PAUSED, SKIP},
 };
+use itertools::Itertools;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::subject::Subject;
+use super::{ATTEMPTS, subject::Subject};
 
-/// The operator writes the status meanwhile, so a few attempts may meet a newer version.
-const ATTEMPTS: usize = 10;
-
-pub(super) enum Request {
+pub(crate) enum Request {
     Promote {
         stages: Vec<String>,
         revision: Option<String>,
@@ -29,29 +27,24 @@ pub(super) enum Request {
 }
 
 /// A request as it was written.
-pub(super) struct Sent {
+pub(crate) struct Sent {
     annotations: Value,
-    pub(super) summary: String,
+    pub(crate) summary: String,
     /// The status before the request, if the request must change it.
-    ends: Option<RolloutStatus>,
+    before: Option<RolloutStatus>,
 }
 
 impl Request {
-    pub(super) async fn send(&self, subject: &mut Subject) -> anyhow::Result<Sent> {
-        self.send_if(subject, |_| Ok(())).await
-    }
-
     /// Sends it, unless `check` fails on the very version that would be written to.
-    pub(super) async fn send_if(
+    pub(crate) async fn send_if(
         &self,
         subject: &mut Subject,
         check: impl Fn(&Subject) -> anyhow::Result<()>,
     ) -> anyhow::Result<Sent> {
         for _ in 0..ATTEMPTS {
             check(subject)?;
-            let sent = self
-                .compose(subject)
-                .map_err(|why| anyhow!("{}: {why}", subject.owner.describe()))?;
+            let composed = self.compose(subject);
+            let sent = composed.map_err(|why| anyhow!("{}: {why}", subject.owner.describe()))?;
             if subject.annotate(&sent.annotations).await? {
                 return Ok(sent);
             }
@@ -59,36 +52,29 @@ impl Request {
         bail!("{} keeps changing; try again", subject.owner.describe())
     }
 
-    pub(super) fn compose(&self, subject: &Subject) -> anyhow::Result<Sent> {
+    pub(crate) fn compose(&self, subject: &Subject) -> anyhow::Result<Sent> {
         let (rollout, commands) = (&subject.rollout, Commands(&subject.annotations));
         let (revision, phase) = (rollout.assigned_revision.as_str(), rollout.phase);
-        let sent = |annotations, summary, ends: bool| {
-            Ok(Sent { annotations, summary, ends: ends.then(|| rollout.clone()) })
-        };
         let outcome = rollout.history.iter().find(|past| past.revision == revision);
         let stopped =
             outcome.is_some_and(|it| matches!(&*it.outcome, "Failed" | "RolledBack" | "Undone"));
         let retry = || Command::Retry(revision.into()).given_at(Timestamp::now());
-        match self {
-            Self::Pause(Some(end)) => sent(
+        let mut changes_status = false;
+        let (annotations, summary) = match self {
+            Self::Pause(Some(end)) => (
                 json!({PAUSED: format!("{end:.0}")}),
                 format!("paused until {end:.0}: no revision reaches another member"),
-                false,
             ),
-            Self::Pause(None) => sent(
-                json!({PAUSED: "true"}),
-                "paused: no revision reaches another member".into(),
-                false,
-            ),
-            Self::Resume if stopped && phase == RolloutPhase::Paused => sent(
-                json!({PAUSED: null, ORDER: retry()}),
-                format!("resumed: trying {revision} again"),
-                false,
-            ),
+            Self::Pause(None) => {
+                (json!({PAUSED: "true"}), "paused: no revision reaches another member".into())
+            }
+            Self::Resume if stopped && phase == RolloutPhase::Paused => {
+                (json!({PAUSED: null, ORDER: retry()}), format!("resumed: trying {revision} again"))
+            }
             Self::Resume => {
                 let paused = commands.paused(Timestamp::now());
-                let summary = if paused { "resumed" } else { "it was not paused" };
-                sent(json!({PAUSED: null}), summary.into(), paused && phase == RolloutPhase::Paused)
+                changes_status = paused && phase == RolloutPhase::Paused;
+                (json!({PAUSED: null}), if paused { "resumed" } else { "it was not paused" }.into())
             }
             _ if revision.is_empty() => {
                 bail!("it has no revision yet; `confed status {}` says why", subject.owner.name())
@@ -97,16 +83,17 @@ impl Request {
                 let values =
                     rollout.forward.iter().filter(|it| it.phase != RolloutPhase::Progressing);
                 let failed = Some(revision).filter(|_| stopped).into_iter();
-                let failed: Vec<_> = failed.chain(values.map(|it| it.source.as_str())).collect();
+                let failed = failed.chain(values.map(|it| it.source.as_str())).join(", ");
                 ensure!(!failed.is_empty(), "{revision} has not failed; the rollout is {phase:?}");
-                sent(json!({ORDER: retry()}), format!("trying {} again", failed.join(", ")), false)
+                (json!({ORDER: retry()}), format!("trying {failed} again"))
             }
             Self::AllowBrokenFiles => {
                 let is_stopped =
                     subject.status.problems.iter().any(|it| it.reason == Reason::BrokenFile);
                 ensure!(is_stopped, "no broken file stops {revision}; the rollout is {phase:?}");
                 let summary = format!("{revision} goes on with its broken files");
-                sent(json!({ALLOW_BROKEN_FILES: revision}), summary, true)
+                changes_status = true;
+                (json!({ALLOW_BROKEN_FILES: revision}), summary)
             }
             Self::Undo(to) => {
                 let to = undo_target(rollout, to.as_deref())?;
@@ -114,11 +101,7 @@ impl Request {
                 let summary =
                     format!("returning from {revision} to {to}; the sources stay as they are");
                 // What was undone has to be approved anew.
-                sent(
-                    json!({ORDER: order.given_at(Timestamp::now()), APPROVE: null}),
-                    summary,
-                    false,
-                )
+                (json!({ORDER: order.given_at(Timestamp::now()), APPROVE: null}), summary)
             }
             Self::Promote { stages, revision: meant } => {
                 if let Some(meant) = meant.as_ref().filter(|meant| *meant != revision) {
@@ -133,14 +116,13 @@ impl Request {
                     );
                     stages.push(&rollout.stage);
                 }
-                let known: Vec<_> =
-                    rollout.stages.iter().map(|stage| stage.name.as_str()).collect();
+                let known = rollout.stages.iter().map(|stage| stage.name.as_str()).collect_vec();
                 if let Some(unknown) = stages.iter().find(|stage| !known.contains(stage)) {
                     bail!("there is no stage {unknown}; the stages are {}", known.join(", "));
                 }
                 let summary = format!("approved {revision} for stage {}", stages.join(", "));
-                let ends = awaiting && stages.contains(&rollout.stage.as_str());
-                sent(json!({APPROVE: commands.adding(APPROVE, revision, &stages)}), summary, ends)
+                changes_status = awaiting && stages.contains(&rollout.stage.as_str());
+                (json!({APPROVE: commands.adding(APPROVE, revision, &stages)}), summary)
             }
             Self::Skip(members) => {
                 let (listed, counts) = (&subject.status.members, subject.status.member_counts);
@@ -152,9 +134,10 @@ impl Request {
                 }
                 let members: Vec<_> = members.iter().map(String::as_str).collect();
                 let summary = format!("{revision} does not wait for {}", members.join(", "));
-                sent(json!({SKIP: commands.adding(SKIP, revision, &members)}), summary, false)
+                (json!({SKIP: commands.adding(SKIP, revision, &members)}), summary)
             }
-        }
+        };
+        Ok(Sent { annotations, summary, before: changes_status.then(|| rollout.clone()) })
     }
 }
 
@@ -188,14 +171,14 @@ fn undo_target<'a>(rollout: &'a RolloutStatus, asked: Option<&'a str>) -> anyhow
 
 impl Sent {
     /// Whether the operator has observed the request. One that changes no status counts at once.
-    pub(super) fn is_observed(&self, subject: &Subject) -> bool {
+    pub(crate) fn is_observed(&self, subject: &Subject) -> bool {
         let order = self.annotations[ORDER].as_str();
         order.is_none_or(|order| subject.rollout.observed_order == order)
-            && self.ends.as_ref() != Some(&subject.rollout)
+            && self.before.as_ref() != Some(&subject.rollout)
     }
 
     /// Fails if the operator refused the request.
-    pub(super) fn check(&self, subject: &Subject) -> anyhow::Result<()> {
+    pub(crate) fn check(&self, subject: &Subject) -> anyhow::Result<()> {
         let Some(order) = self.annotations[ORDER].as_str() else { return Ok(()) };
         let mut problems = subject.status.problems.iter();
         match problems.find(|it| it.reason == Reason::OrderRefused && it.message.contains(order)) {

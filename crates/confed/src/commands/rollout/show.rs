@@ -1,20 +1,15 @@
 //! How a rollout is printed.
 
-use std::time::{Duration, Instant};
-
-use confed_api::{Reason, RolloutPhase, RolloutStatus, conditions};
+use confed_api::{RolloutPhase, RolloutStatus};
+use itertools::Itertools;
 use jiff::Timestamp;
 
 use super::subject::Subject;
 use crate::{
-    commands::status::warn_of_outdated,
     exit::Exit,
     print::{self, Tone},
-    table::{Cell, Table},
+    table::Table,
 };
-
-/// How long a watch with no timeout waits for an operator to report. It outlasts a failover.
-const REPORT: Duration = Duration::from_secs(25);
 
 fn tone(phase: RolloutPhase) -> Tone {
     match phase {
@@ -31,8 +26,7 @@ fn or_none(text: &str) -> &str {
 
 /// The rollout's message, or before it has begun, that of the Ready condition.
 fn message(subject: &Subject) -> &str {
-    let ready = conditions::find(&subject.status.conditions, conditions::READY);
-    match ready {
+    match subject.ready() {
         _ if !subject.is_current => "the operator has not seen the present spec yet",
         Some(ready) if subject.rollout.assigned_revision.is_empty() => &ready.message,
         _ => &subject.rollout.message,
@@ -48,183 +42,68 @@ pub(super) fn status(subject: &Subject) {
     print::line(format_args!("\nAssigned:        {}", or_none(&rollout.assigned_revision)));
     print::line(format_args!("Last known good: {}\n", or_none(&rollout.last_known_good_revision)));
 
-    let mut stages = Table::new(&["STAGE", "UPDATED", "STATE"]);
-    for stage in &rollout.stages {
-        let state = match rollout.phase {
-            _ if stage.name == rollout.stage && !rollout.reason.is_empty() => {
-                rollout.reason.as_str()
-            }
-            _ if stage.passed => "Passed",
-            _ if stage.name != rollout.stage => "-",
+    Table::new(&rollout.stages)
+        .column("STAGE", |it| &it.name)
+        .column("UPDATED", |it| format!("{}/{}", it.updated, it.members))
+        .column("STATE", |it| match rollout.phase {
+            _ if it.name == rollout.stage && !rollout.reason.is_empty() => rollout.reason.as_str(),
+            _ if it.passed => "Passed",
+            _ if it.name != rollout.stage => "-",
             RolloutPhase::RollingBack | RolloutPhase::RolledBack => "Failed",
             _ => &phase,
-        };
-        let updated = format!("{}/{}", stage.updated, stage.members);
-        stages.row([&stage.name, &updated, state].map(Cell::plain));
-    }
-    stages.print();
-
+        })
+        .print();
     if !rollout.checks.is_empty() {
         print::line("");
-        let mut checks = Table::new(&["CHECK", "MEMBER", "STATE", "VALUE", "QUERY"]);
-        for it in &rollout.checks {
-            let query = it.query.split_whitespace().collect::<Vec<_>>().join(" ");
-            let state = format!("{:?}", it.state);
-            checks
-                .row([&*it.name, &it.member, &state, or_none(&it.value), &query].map(Cell::plain));
-        }
-        checks.print();
+        Table::new(&rollout.checks)
+            .column("CHECK", |it| &it.name)
+            .column("MEMBER", |it| &it.member)
+            .column("STATE", |it| format!("{:?}", it.state))
+            .column("VALUE", |it| &it.value)
+            .column("QUERY", |it| it.query.split_whitespace().join(" "))
+            .print();
     }
-
     if !rollout.forward.is_empty() {
         print::line("");
-        let mut values = Table::new(&["FORWARD SOURCE", "STAGE", "STATE"]);
-        for it in &rollout.forward {
-            values.row([&it.source, &it.stage, &format!("{:?}", it.phase)].map(Cell::plain));
-        }
-        values.print();
+        Table::new(&rollout.forward)
+            .column("FORWARD SOURCE", |it| &it.source)
+            .column("STAGE", |it| &it.stage)
+            .column("STATE", |it| format!("{:?}", it.phase))
+            .print();
     }
-
     print::line("");
-    let mut members = Table::new(&["MEMBER", "STAGE", "ACTIVE", "ASSIGNED", "STATE", "REASON"]);
-    for it in &subject.status.members {
-        let cells = [
-            &it.name,
-            &it.stage,
-            &it.revision,
-            &it.assigned_revision,
-            &it.state,
-            it.reason.as_str(),
-        ];
-        members.row(cells.map(Cell::plain));
-    }
-    members.print();
+    Table::new(&subject.status.members)
+        .column("MEMBER", |it| &it.name)
+        .column("STAGE", |it| &it.stage)
+        .column("ACTIVE", |it| &it.revision)
+        .column("ASSIGNED", |it| &it.assigned_revision)
+        .column("STATE", |it| &it.state)
+        .column("REASON", |it| &it.reason)
+        .print();
 
-    for (position, problem) in subject.status.problems.iter().enumerate() {
+    if !subject.status.problems.is_empty() {
+        print::line("");
+    }
+    for problem in &subject.status.problems {
         let parts = [&problem.member, &problem.object, &problem.message];
         let text: String =
             parts.iter().filter(|it| !it.is_empty()).map(|it| format!(": {it}")).collect();
-        let gap = if position == 0 { "\n" } else { "" };
-        print::spans(&[
-            (Tone::Plain, gap),
-            (Tone::Warning, problem.reason.as_str()),
-            (Tone::Plain, &text),
-        ]);
+        print::spans(&[(Tone::Warning, problem.reason.as_str()), (Tone::Plain, &text)]);
     }
 }
 
 /// The exit code of a status that is not watched.
 pub(super) fn verdict(rollout: &RolloutStatus) -> Exit {
-    match rollout.phase {
-        RolloutPhase::Paused | RolloutPhase::RollingBack | RolloutPhase::RolledBack => {
-            Exit::Negative
-        }
-        _ if rollout.forward.iter().any(|it| it.phase != RolloutPhase::Progressing) => {
-            Exit::Negative
-        }
-        _ => Exit::Success,
-    }
-}
-
-/// What a watch waits for.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Goal {
-    /// The sources as they are now, complete and Ready.
-    Delivered,
-    /// The assigned revision, complete.
-    Complete,
-    /// A finished rollback.
-    RolledBack,
-}
-
-/// How to watch a rollout.
-pub(super) struct Watch {
-    pub(super) goal: Goal,
-    pub(super) limit: Option<Duration>,
-    pub(super) stops_at_approval: bool,
-    /// Standard output is for a document, so no progress goes there.
-    pub(super) is_quiet: bool,
-}
-
-/// Prints a line for each change until the rollout comes to rest, and tells if that is at the goal.
-pub(super) async fn watch(subject: &mut Subject, watch: Watch) -> anyhow::Result<Exit> {
-    use RolloutPhase::{AwaitingApproval, Complete, Paused, RolledBack};
-    let Watch { goal, limit, stops_at_approval, is_quiet } = watch;
-    let mut last = String::new();
-    let mut report = |subject: &Subject| {
-        if !is_quiet {
-            print_change(subject, &mut last, stops_at_approval);
-        }
-    };
-    let start = Instant::now();
-    let left = || limit.map(|limit| limit.saturating_sub(start.elapsed()));
-    let is_delivered =
-        |subject: &Subject| goal != Goal::Delivered || holds(subject, conditions::READY);
-    let is_at_rest = |subject: &Subject| {
-        subject.is_current
-            && match subject.rollout.phase {
-                Complete => is_delivered(subject) || holds(subject, conditions::STALLED),
-                // The edit that mends it is about to be rolled out.
-                Paused | RolledBack
-                    if goal == Goal::Delivered && has_reason(subject, Reason::Progressing) =>
-                {
-                    false
-                }
-                AwaitingApproval if stops_at_approval => true,
-                phase => {
-                    matches!(phase, Paused | RolledBack)
-                        || (goal != Goal::RolledBack && is_braked(subject))
-                        || (goal == Goal::Delivered
-                            && subject.rollout.forward.iter().any(|it| it.phase == RolledBack))
-                }
-            }
-    };
-    // Checked first, to fail soon if no operator runs, and last, as a source may have changed meanwhile.
-    loop {
-        if goal == Goal::Delivered && !subject.catch_up(left().unwrap_or(REPORT)).await? {
-            warn_of_outdated(&subject.owner);
-            return Ok(Exit::Negative);
-        }
-        report(subject);
-        if is_at_rest(subject) {
-            break;
-        }
-        let following = subject.follow(left(), |subject| {
-            report(subject);
-            is_at_rest(subject)
-        });
-        if !following.await? {
-            print::warning("the rollout was not seen to come to rest within the timeout");
-            return Ok(Exit::Negative);
-        }
-    }
-    if stops_at_approval && subject.rollout.phase == AwaitingApproval {
-        return Ok(Exit::AwaitingApproval);
-    }
-    let wanted = if goal == Goal::RolledBack { RolledBack } else { Complete };
-    let is_reached = subject.rollout.phase == wanted && is_delivered(subject);
-    Ok(if is_reached { Exit::Success } else { Exit::Negative })
-}
-
-/// Whether a stage waits for a removal that only `confed prune` or another edit ends.
-fn is_braked(subject: &Subject) -> bool {
-    has_reason(subject, Reason::PruneBraked)
-}
-
-fn has_reason(subject: &Subject, reason: Reason) -> bool {
-    let ready = conditions::find(&subject.status.conditions, conditions::READY);
-    ready.is_some_and(|ready| ready.reason == reason)
-}
-
-fn holds(subject: &Subject, condition: &str) -> bool {
-    conditions::find(&subject.status.conditions, condition).is_some_and(|it| it.is_true())
+    use RolloutPhase::{Paused, Progressing, RolledBack, RollingBack};
+    let is_stopped = matches!(rollout.phase, Paused | RollingBack | RolledBack)
+        || rollout.forward.iter().any(|it| it.phase != Progressing);
+    if is_stopped { Exit::Negative } else { Exit::Success }
 }
 
 /// Prints the rollout's progress, unless that is what was printed `last`.
-fn print_change(subject: &Subject, last: &mut String, stops_at_approval: bool) {
+pub(super) fn progress(subject: &Subject, last: &mut String, stops_at_approval: bool) {
     let phase = subject.rollout.phase;
-    let ready = conditions::find(&subject.status.conditions, conditions::READY);
-    let aside = match (phase, ready.filter(|it| !it.is_true())) {
+    let aside = match (phase, subject.ready().filter(|it| !it.is_true())) {
         (RolloutPhase::AwaitingApproval, _) if !stops_at_approval => {
             " (this watch waits until it is promoted)".into()
         }
@@ -232,7 +111,9 @@ fn print_change(subject: &Subject, last: &mut String, stops_at_approval: bool) {
         _ => String::new(),
     };
     let name = format!("{phase:?}");
-    let detail = format!("{}  {}{aside}", progress(&subject.rollout), message(subject));
+    let stages = subject.rollout.stages.iter();
+    let stages = stages.map(|it| format!("  {} {}/{}", it.name, it.updated, it.members)).join("");
+    let detail = format!("{stages}  {}{aside}", message(subject));
     if std::mem::replace(last, format!("{name}{detail}")) != *last {
         let time = Timestamp::now().strftime("%TZ  ").to_string();
         print::spans(&[
@@ -241,10 +122,4 @@ fn print_change(subject: &Subject, last: &mut String, stops_at_approval: bool) {
             (Tone::Plain, &detail),
         ]);
     }
-}
-
-/// How many members of each stage hold the assigned revision.
-fn progress(rollout: &RolloutStatus) -> String {
-    let stages = rollout.stages.iter();
-    stages.map(|stage| format!("  {} {}/{}", stage.name, stage.updated, stage.members)).collect()
 }

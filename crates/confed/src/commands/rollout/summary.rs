@@ -1,6 +1,6 @@
 //! A rollout for programs: `confed rollout status -o json`.
 
-use confed_api::{Hold, MemberEntry, Problem, RolloutStatus, conditions};
+use confed_api::{Hold, MemberEntry, Problem, RolloutStatus};
 use serde::Serialize;
 
 use super::subject::Subject;
@@ -25,13 +25,12 @@ pub(super) struct Summary<'a> {
 impl<'a> Summary<'a> {
     pub(super) fn of(subject: &'a Subject) -> Self {
         let Subject { owner, status, rollout, is_current, .. } = subject;
-        let ready = conditions::find(&status.conditions, conditions::READY);
         Self {
             kind: owner.kind_name(),
             namespace: owner.namespace(),
             name: owner.name(),
             current: *is_current,
-            ready: *is_current && ready.is_some_and(|ready| ready.is_true()),
+            ready: *is_current && subject.ready().is_some_and(|ready| ready.is_true()),
             rollout,
             members: &status.members,
             problems: &status.problems,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::bail;
 use confed_client::{Query, WatchEvent, WatchMetrics};
 use confed_inspect::{
-    Error, FreshnessCheck, Leader, MemberRow, PropagationRow, find_propagation, select_members,
+    Error, Leader, MemberRow, PropagationRow, find_propagation, select_members, wait_for_statuses,
 };
 use confed_model::{Owner, Reason};
 use futures::{FutureExt, StreamExt, stream::select_all};
@@ -107,8 +107,8 @@ impl Args {
         let (stored, mut outdated) = (view.stored_statuses(), Vec::new());
         // A failure can be as outdated as a success: it may be what the caller has just corrected.
         if self.check && !view.operator.is_absent() && !stored.is_empty() {
-            let check = FreshnessCheck::new(&context.host, &context.confed_namespace);
-            match check.wait(&stored, self.inspect.timeout.get()).await {
+            let (host, namespace) = (&context.host, &context.confed_namespace);
+            match wait_for_statuses(host, namespace, &stored, self.inspect.timeout.get()).await {
                 Ok(behind) => (outdated, view) = (behind, self.read(&context).await?),
                 Err(Error::Forbidden(_)) if !view.is_healthy() => {}
                 Err(error) => return Err(error.into()),
@@ -126,10 +126,33 @@ impl Args {
 
     async fn read(&self, context: &Context) -> anyhow::Result<View> {
         let operator = Leader::read(&context.host, &context.confed_namespace).await?;
-        match &self.selection.name {
-            Some(name) => self.read_one(context, operator, name).await,
-            None => self.read_fleet(context, operator).await,
+        let Some(name) = &self.selection.name else {
+            return self.read_fleet(context, operator).await;
+        };
+        let mut row =
+            PropagationRow::of(&find_propagation(&context.host, &context.namespace, name).await?);
+        let (owner, mut limit) = (row.owner(), None);
+        if !self.stored {
+            let scope = self.selection.scope_of(context, Some(owner.clone()));
+            match self.inspect.read_fleet(context, scope).await {
+                Ok(fleet) => row = fleet.status(&owner).unwrap_or(row),
+                Err(Error::Forbidden(why)) => {
+                    limit = Some(format!("{why}, so this is the stored status"))
+                }
+                Err(error) => return Err(error.into()),
+            }
         }
+        let chosen = &self.selection.members;
+        if !chosen.is_empty() {
+            if !row.live {
+                check_listed(chosen, std::slice::from_ref(&row))?;
+            }
+            row.status.members.retain(|member| chosen.contains(&member.name));
+            row.status.problems.retain(|it| it.member.is_empty() || chosen.contains(&it.member));
+            row.status.health_problems.retain(|it| chosen.contains(&it.member));
+        }
+        let queries = vec![Query::object(&owner.key())];
+        Ok(View { operator, subject: Subject::One(Box::new(row)), limit, queries })
     }
 
     async fn read_fleet(&self, context: &Context, operator: Leader) -> anyhow::Result<View> {
@@ -151,38 +174,6 @@ impl Args {
             .map(|it| format!("you may not list all Propagations, so these are those of {it}"));
         let subject = Subject::Fleet { members, propagations };
         Ok(View { operator, subject, limit, queries: resources.queries() })
-    }
-
-    async fn read_one(
-        &self,
-        context: &Context,
-        operator: Leader,
-        name: &str,
-    ) -> anyhow::Result<View> {
-        let mut row =
-            PropagationRow::of(&find_propagation(&context.host, &context.namespace, name).await?);
-        let (owner, mut limit) = (row.owner(), None);
-        if !self.stored {
-            let scope = self.selection.scope_of(context, Some(owner.clone()));
-            match async { self.inspect.inspector(context).await?.read_fleet(scope).await }.await {
-                Ok(fleet) => row = fleet.status(&owner).unwrap_or(row),
-                Err(Error::Forbidden(why)) => {
-                    limit = Some(format!("{why}, so this is the stored status"))
-                }
-                Err(error) => return Err(error.into()),
-            }
-        }
-        let chosen = &self.selection.members;
-        if !chosen.is_empty() {
-            if !row.live {
-                check_listed(chosen, std::slice::from_ref(&row))?;
-            }
-            row.status.members.retain(|member| chosen.contains(&member.name));
-            row.status.problems.retain(|it| it.member.is_empty() || chosen.contains(&it.member));
-            row.status.health_problems.retain(|it| chosen.contains(&it.member));
-        }
-        let queries = vec![Query::object(&owner.key())];
-        Ok(View { operator, subject: Subject::One(Box::new(row)), limit, queries })
     }
 
     fn show(&self, view: &View) -> anyhow::Result<()> {

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use confed_api::{MemberEntry, PropagationStatus, Reason, conditions::Condition};
+use confed_api::{MemberEntry, Reason, conditions::Condition};
 use confed_inspect::{MemberRow, PropagationRow};
+use itertools::Itertools;
 
 use crate::{
-    print::{self, Tone},
-    table::{Cell, Table, one_line},
+    print::{self, Tone, one_line},
+    table::Table,
 };
 
 /// The tone of a member's or a copy's state.
@@ -19,100 +20,73 @@ pub(crate) fn tone_of(state: &str) -> Tone {
     }
 }
 
-/// The status, the reason and, unless all is well, the message of a condition.
-fn readiness(ready: Option<&Condition>) -> (Tone, [&str; 3]) {
-    match ready {
-        Some(ready) if ready.is_true() => (Tone::Good, ["True", ready.reason.as_str(), ""]),
-        Some(ready) => (Tone::Bad, [&ready.status, ready.reason.as_str(), &ready.message]),
-        None => (Tone::Warning, ["Unknown", "", "the operator has not looked at it yet"]),
+fn status(condition: Option<&Condition>) -> (Tone, &str) {
+    match condition {
+        Some(it) => (if it.is_true() { Tone::Good } else { Tone::Bad }, &it.status),
+        None => (Tone::Warning, "Unknown"),
     }
 }
 
-/// How many members and how many copies are in sync, each out of all.
-fn in_sync(status: &PropagationStatus) -> [String; 2] {
-    [
-        status.member_counts.map(|counts| (counts.synced, counts.placed)),
-        status.copy_counts.map(|counts| (counts.synced, counts.desired)),
-    ]
-    .map(|counts| counts.map(|(synced, all)| format!("{synced}/{all}")).unwrap_or_default())
+fn reason(condition: Option<&Condition>) -> &str {
+    condition.map_or("", |it| it.reason.as_str())
+}
+
+/// The message of a condition, unless all is well.
+fn message(condition: Option<&Condition>) -> &str {
+    let unseen = "the operator has not looked at it yet";
+    condition.map_or(unseen, |it| if it.is_true() { "" } else { &it.message })
+}
+
+fn members_in_sync(row: &PropagationRow) -> String {
+    row.status.member_counts.map(|it| format!("{}/{}", it.synced, it.placed)).unwrap_or_default()
+}
+
+fn copies_in_sync(row: &PropagationRow) -> String {
+    row.status.copy_counts.map(|it| format!("{}/{}", it.synced, it.desired)).unwrap_or_default()
 }
 
 fn unless_zero(count: u32) -> String {
     if count == 0 { String::new() } else { count.to_string() }
 }
 
-fn yes(holds: bool) -> Cell {
-    Cell::new(Tone::Warning, if holds { "yes" } else { "" })
+fn yes(holds: bool) -> (Tone, &'static str) {
+    (Tone::Warning, if holds { "yes" } else { "" })
 }
 
 pub(super) fn fleet(members: Option<&[MemberRow]>, propagations: &[PropagationRow]) {
-    let mut table = Table::new(&[
-        "MEMBER",
-        "READY",
-        "REASON",
-        "SUSPENDED",
-        "VERSION",
-        "ORPHANS",
-        "LABELS",
-        "MESSAGE",
-    ]);
-    for member in members.unwrap_or_default() {
-        let (tone, [ready, reason, message]) = readiness(member.ready());
-        let labels: Vec<_> =
-            member.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
-        table.row([
-            Cell::plain(&member.name),
-            Cell::new(tone, ready),
-            Cell::plain(reason),
-            yes(member.suspended),
-            Cell::plain(member.status.kubernetes_version.as_deref().unwrap_or_default()),
-            Cell::plain(unless_zero(member.status.orphans)),
-            Cell::plain(labels.join(",")),
-            Cell::plain(message),
-        ]);
-    }
-    table.print();
+    Table::new(members.unwrap_or_default())
+        .column("MEMBER", |it| &it.name)
+        .colored("READY", |it| status(it.ready()))
+        .column("REASON", |it| reason(it.ready()))
+        .colored("SUSPENDED", |it| yes(it.suspended))
+        .column("VERSION", |it| it.status.kubernetes_version.as_deref().unwrap_or_default())
+        .column("ORPHANS", |it| unless_zero(it.status.orphans))
+        .column("LABELS", |it| it.labels.iter().map(|(key, it)| format!("{key}={it}")).join(","))
+        .column("MESSAGE", |it| message(it.ready()))
+        .print();
     match members {
         Some([]) => print::note("there are no members; add one with `confed join`"),
         Some(_) if !propagations.is_empty() => print::line(""),
         _ => {}
     }
-
-    let mut table = Table::new(&[
-        "NAMESPACE",
-        "PROPAGATION",
-        "READY",
-        "REASON",
-        "HEALTHY",
-        "SUSPENDED",
-        "MEMBERS",
-        "COPIES",
-        "UNWANTED",
-        "ROLLOUT",
-        "MESSAGE",
-    ]);
-    for row in propagations {
-        let (tone, [ready, reason, message]) = readiness(row.ready());
-        let (health_tone, [healthy, _, why]) =
-            row.healthy().map_or((Tone::Plain, [""; 3]), |it| readiness(Some(it)));
-        let message = if message.is_empty() { why } else { message };
-        let [members, copies] = in_sync(&row.status);
-        let phase = row.status.rollout.as_ref().map(|rollout| format!("{:?}", rollout.phase));
-        table.row([
-            Cell::plain(row.namespace.as_deref().unwrap_or("(cluster)")),
-            Cell::plain(&row.name),
-            Cell::new(tone, ready),
-            Cell::plain(reason),
-            Cell::new(health_tone, healthy),
-            yes(row.suspended),
-            Cell::plain(members),
-            Cell::plain(copies),
-            Cell::plain(unless_zero(row.status.copy_counts.unwrap_or_default().unwanted)),
-            Cell::plain(phase.unwrap_or_default()),
-            Cell::plain(message),
-        ]);
-    }
-    table.print();
+    Table::new(propagations)
+        .column("NAMESPACE", |it| it.namespace.as_deref().unwrap_or("(cluster)"))
+        .column("PROPAGATION", |it| &it.name)
+        .colored("READY", |it| status(it.ready()))
+        .column("REASON", |it| reason(it.ready()))
+        .colored("HEALTHY", |it| it.healthy().map_or((Tone::Plain, ""), |it| status(Some(it))))
+        .colored("SUSPENDED", |it| yes(it.suspended))
+        .column("MEMBERS", members_in_sync)
+        .column("COPIES", copies_in_sync)
+        .column("UNWANTED", |it| unless_zero(it.status.copy_counts.unwrap_or_default().unwanted))
+        .column("ROLLOUT", |it| {
+            it.status.rollout.as_ref().map_or(String::new(), |it| format!("{:?}", it.phase))
+        })
+        .column("MESSAGE", |it| match message(it.ready()) {
+            "" if it.healthy().is_some() => message(it.healthy()),
+            message => message,
+        })
+        .print();
     if propagations.is_empty() {
         print::note("no Propagations found");
     }
@@ -121,35 +95,36 @@ pub(super) fn fleet(members: Option<&[MemberRow]>, propagations: &[PropagationRo
 pub(super) fn one(row: &PropagationRow) {
     let status = &row.status;
     summary(row);
-    let mut members =
-        Table::new(&["MEMBER", "STATE", "REASON", "HEALTH", "STAGE", "REVISION", "DUE", "IMAGES"]);
-    for member in &status.members {
-        let due = Some(&member.assigned_revision).filter(|due| **due != member.revision);
-        let rest: [&str; 4] =
-            [&member.stage, &member.revision, due.map_or("", String::as_str), &images(member)];
-        let first = [
-            Cell::plain(&member.name),
-            Cell::new(tone_of(&member.state), &member.state),
-            Cell::plain(&member.reason),
-            Cell::new(tone_of(&member.health), &member.health),
-        ];
-        members.row(first.into_iter().chain(rest.map(Cell::plain)));
+    if !status.members.is_empty() {
+        print::line("");
     }
-    let mut problems = Table::new(&["PROBLEM", "MEMBER", "OBJECT", "MESSAGE"]);
+    Table::new(&status.members)
+        .column("MEMBER", |it| &it.name)
+        .colored("STATE", |it| (tone_of(&it.state), &it.state))
+        .column("REASON", |it| &it.reason)
+        .colored("HEALTH", |it| (tone_of(&it.health), &it.health))
+        .column("STAGE", |it| &it.stage)
+        .column("REVISION", |it| &it.revision)
+        .column(
+            "DUE",
+            |it| if it.assigned_revision == it.revision { "" } else { &it.assigned_revision },
+        )
+        .column("IMAGES", images)
+        .print();
     // That a copy is not there adds nothing to the problem that says why.
     let troubled: BTreeSet<_> = status.problems.iter().map(|it| &it.member).collect();
     let of_health = (status.health_problems.iter())
         .filter(|it| it.reason != Reason::NotSynced || !troubled.contains(&it.member));
-    let all_problems: Vec<_> = status.problems.iter().chain(of_health).collect();
-    for it in &all_problems {
-        problems.row([it.reason.as_str(), &it.member, &it.object, &it.message].map(Cell::plain));
+    let problems: Vec<_> = status.problems.iter().chain(of_health).collect();
+    if !problems.is_empty() {
+        print::line("");
     }
-    for (table, rows) in [(members, status.members.len()), (problems, all_problems.len())] {
-        if rows > 0 {
-            print::line("");
-            table.print();
-        }
-    }
+    Table::new(&problems)
+        .column("PROBLEM", |it| &it.reason)
+        .column("MEMBER", |it| &it.member)
+        .column("OBJECT", |it| &it.object)
+        .column("MESSAGE", |it| &it.message)
+        .print();
     let longest = status.problems.len().max(status.health_problems.len());
     if !row.live && (status.members.len() >= 100 || longest >= 20) {
         print::note("a stored status lists at most 100 members and 20 problems");
@@ -170,15 +145,15 @@ fn summary(row: &PropagationRow) {
     print::spans(&[(Tone::Heading, &row.owner().describe()), (Tone::Warning, suspended)]);
     let healthy = row.healthy().map(|it| ("Healthy", Some(it)));
     for (name, condition) in [("Ready", row.ready())].into_iter().chain(healthy) {
-        let (tone, words) = readiness(condition);
-        let words = words.into_iter().filter(|word| !word.is_empty() && *word != name);
-        field(name, tone, &words.collect::<Vec<_>>().join(": "));
+        let (tone, status) = status(condition);
+        let words = [status, reason(condition), message(condition)].into_iter();
+        field(name, tone, &words.filter(|word| !word.is_empty() && *word != name).join(": "));
     }
     let others = |counts: &[(u32, &str)]| -> String {
         let some = counts.iter().filter(|(count, _)| *count > 0);
         some.map(|(count, state)| format!(", {count} {state}")).collect()
     };
-    let [members, copies] = in_sync(&row.status);
+    let (members, copies) = (members_in_sync(row), copies_in_sync(row));
     if let Some(counts) = row.status.member_counts {
         let unreachable = others(&[(counts.unreachable, "unreachable")]);
         field("Members", Tone::Plain, &format!("{members} in sync{unreachable}"));
