@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::{DNS_LABEL, GoDuration, duration::at_least_a_second};
 
 /// A Prometheus query whose result must stay within bounds in each member that has the revision.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
@@ -23,10 +24,8 @@ pub struct Check {
     #[schemars(length(min = 1, max = 2048))]
     pub query: String,
     /// The highest value that passes.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max: Option<f64>,
     /// The lowest value that passes.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub min: Option<f64>,
     /// How often the query runs for each member. A stage soaks for at least this long.
     #[serde(default = "thirty_seconds")]

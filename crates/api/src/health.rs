@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::OBJECT_NAME;
 
 /// How the health of some copies is judged, instead of by the rules for their kind.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = [
     {"rule": "has(self.condition) != (has(self.ignore) && self.ignore)", "message": "give either condition or ignore: true"},
@@ -18,11 +19,9 @@ pub struct HealthRule {
     #[schemars(length(max = 317), regex(pattern = "^[A-Z][A-Za-z0-9]*([.][a-z0-9][-a-z0-9.]*)?$"))]
     pub kind: String,
     /// The name of the copy in the member. If absent: all of the kind.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
     pub name: Option<String>,
     /// The type of the condition in the copy's status that must be True.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 316))]
     pub condition: Option<String>,
     /// If true, the copy counts as healthy once it exists.

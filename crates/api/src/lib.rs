@@ -31,10 +31,9 @@ pub use propagation::{
     PropagationSpec, PruneLimit, Target,
 };
 pub use request::{TenantAction, TenantRequest, TenantRequestSpec, TenantRequestStatus};
-pub use rollout::RevisionChange;
 pub use rollout::{
-    Approval, ApprovalPolicy, ForwardStatus, HistoryEntry, OnFailure, Rollout, RolloutPhase,
-    RolloutStatus, Share, Stage, StageStatus,
+    Approval, ApprovalPolicy, ForwardStatus, HistoryEntry, OnFailure, RevisionChange, Rollout,
+    RolloutPhase, RolloutStatus, Share, Stage, StageStatus,
 };
 pub use source::{KeyMapping, Source, SourceRollout, Unpack};
 pub use status::{CopyCounts, HealthCounts, MemberCounts, MemberEntry, Problem, PropagationStatus};

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::{DATA_KEY, DNS_LABEL, DNS_NAME, Selector, Window, conditions::Condition};
 
 /// How to reach a member cluster, and what confed may do in it.
+#[serde_with::skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "confed.dev",
@@ -56,7 +57,6 @@ pub struct MemberClusterSpec {
     #[serde(default)]
     pub suspend: bool,
     /// The host namespaces whose Propagations may reach this member. If absent: all but kube-* and confed's own.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub allowed_namespaces: Option<AllowedNamespaces>,
     /// The only namespaces of the member in which confed reads and writes. A copy for any other, or a cluster-scoped one, fails. If absent: the whole cluster.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -66,7 +66,6 @@ pub struct MemberClusterSpec {
     #[serde(default)]
     pub flow_control: bool,
     /// How hard confed may drive the member. What is absent comes from the operator's settings.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub limits: Option<MemberLimits>,
     /// When changes may reach the member, from any Propagation. Rollbacks, drift repair and Secrets do not wait.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -87,16 +86,17 @@ pub fn member_key(name: &str) -> ObjectKey {
 impl MemberClusterSpec {
     /// The defaults, with the kubeconfig in this Secret.
     pub fn with_secret(name: &str) -> Self {
-        let credentials =
-            Credentials { secret_name: name.into(), key: default_key(), provider: None };
-        let (suspend, allowed_namespaces, flow_control, limits) = Default::default();
         Self {
+            credentials: Credentials {
+                secret_name: name.into(),
+                key: default_key(),
+                provider: None,
+            },
+            suspend: false,
+            allowed_namespaces: None,
             namespaces: Vec::new(),
-            credentials,
-            suspend,
-            allowed_namespaces,
-            flow_control,
-            limits,
+            flow_control: false,
+            limits: None,
             windows: Vec::new(),
         }
     }
@@ -113,6 +113,7 @@ impl MemberClusterSpec {
 }
 
 /// A kubeconfig in a Secret. Its credentials must be inline: no exec plugin, auth provider or file path.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Credentials {
@@ -124,7 +125,6 @@ pub struct Credentials {
     #[schemars(length(max = 253), regex(pattern = DATA_KEY))]
     pub key: String,
     /// Where tokens come from, in place of the kubeconfig's user. HostIssuer: the host's service-account issuer, for the audience confed:SECRETNAME. EKS, GKE, AKS: the operator's identity in that cloud; the Secret's key provider must say the same.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub provider: Option<Provider>,
 }
 
@@ -163,6 +163,7 @@ fn default_key() -> String {
 }
 
 /// Host namespaces: those that are named, and those that are selected. With neither, none.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct AllowedNamespaces {
     /// Namespaces by name.
@@ -170,46 +171,41 @@ pub struct AllowedNamespaces {
     #[schemars(length(max = 4096), inner(length(max = 63), regex(pattern = DNS_LABEL)))]
     pub names: Vec<String>,
     /// Namespaces by their labels on the host. It never selects kube-* or confed's own.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub selector: Option<Selector>,
 }
 
 /// Limits on confed's requests to one member.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct MemberLimits {
     /// Requests per second, sustained.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 1_000_000))]
     pub qps: Option<u32>,
     /// Requests that may go at once before qps applies.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 1_000_000))]
     pub burst: Option<u32>,
     /// Requests in flight.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 1024))]
     pub concurrency: Option<u32>,
 }
 
 /// What confed last saw of the member.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct MemberClusterStatus {
     /// The generation of the spec that this status describes.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
     /// Ready says whether confed can work with the member; its reason names the cause if not.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
     /// The UID of the member's kube-system namespace. A second member with the same one is refused.
-    #[serde(default, rename = "clusterID", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "clusterID")]
     pub cluster_id: Option<String>,
     /// The version of the member's API server.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kubernetes_version: Option<String>,
     /// When the stored token or certificate runs out, if it does.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub credentials_expire_at: Option<Time>,
     /// Copies in the member whose Propagation is gone. `confed prune` removes them.
     #[serde(default)]

@@ -11,6 +11,7 @@ use crate::{DATA_KEY, KIND_NAME, OBJECT_NAME, Placement};
 /// A change to the copies in some members. Its values may use ${member.name}, ${member.labels.KEY},
 /// ${member.annotations.KEY} and ${target.namespace}. ${member.labels.KEY:-DEFAULT} has a default, and
 /// ${member.labels.KEY|number} gives a number.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = [
     {"rule": "has(self.data) || has(self.patch) || has(self.files) || has(self.images)", "message": "an override needs data or patch, or else files or images"},
@@ -19,10 +20,8 @@ use crate::{DATA_KEY, KIND_NAME, OBJECT_NAME, Placement};
 ]))]
 pub struct Override {
     /// The members that it applies to. If absent: all.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub placement: Option<Placement>,
     /// The sources that it applies to. If absent: all.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<SourceFilter>,
     /// ConfigMap keys to set. Other kinds are left alone.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -62,10 +61,10 @@ fn file_operations(generator: &mut SchemaGenerator) -> Schema {
 }
 
 /// Moves images to another registry.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ImageRewrite {
     /// A registry, with or without a path in it, such as docker.io or ghcr.io/team. If absent: any registry.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(
         length(max = 255),
         regex(pattern = "^[-._a-zA-Z0-9]+(:[0-9]+)?(/[-._a-z0-9]+)*/?$")
@@ -77,19 +76,19 @@ pub struct ImageRewrite {
 }
 
 /// Picks sources by what they are on the host. What is absent matches all.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SourceFilter {
     /// The kind, such as ConfigMap.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), regex(pattern = KIND_NAME))]
     pub kind: Option<String>,
     /// The name on the host, before any renaming.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
     pub name: Option<String>,
 }
 
 /// One step of a JSON patch.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = [
     {"rule": "has(self.from) == (self.op == 'move' || self.op == 'copy')", "message": "move and copy need from; the other operations take none"},
@@ -102,11 +101,10 @@ pub struct PatchOperation {
     #[schemars(length(max = 1024), regex(pattern = "^/([^~]|~[01])*$"))]
     pub path: String,
     /// The JSON pointer to move or copy from.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 1024), regex(pattern = "^/([^~]|~[01])*$"))]
     pub from: Option<String>,
     /// The value to add, replace with or test for. Values under a Secret's /data are base64.
-    #[serde(default, deserialize_with = "even_null", skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "even_null")]
     #[schemars(schema_with = "any_value")]
     pub value: Option<Value>,
 }

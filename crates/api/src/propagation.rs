@@ -11,6 +11,7 @@ use crate::{
 };
 
 /// What to copy, where to, and how.
+#[serde_with::skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "confed.dev",
@@ -31,7 +32,6 @@ pub struct PropagationSpec {
     /// The members to copy them to.
     pub placement: Placement,
     /// The namespaces to copy them to in each member. If absent: the source's. For a ClusterPropagation only.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub target: Option<Target>,
     /// Enforce keeps copies right. CreateOnce creates them, then leaves them to the member. Observe only reports.
     #[serde(default)]
@@ -65,7 +65,6 @@ pub struct PropagationSpec {
     #[schemars(length(max = 64))]
     pub health: Vec<HealthRule>,
     /// Rolls changes out in stages, and back on failure. If absent: every member at once, no history, no restarts.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollout: Option<Rollout>,
 }
 
@@ -93,17 +92,16 @@ fn one_minute() -> GoDuration {
 pub struct ClusterPropagationSpec(pub PropagationSpec);
 
 /// Members: those that are named, and those that are selected.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = [
     {"rule": "has(self.members) || has(self.selector)", "message": "give members or selector; selector: {} is all members"},
 ]))]
 pub struct Placement {
     /// MemberClusters by name.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 4096), inner(length(max = 253), regex(pattern = DNS_NAME)))]
     pub members: Option<Vec<String>>,
     /// MemberClusters by label. The empty selector is all of them.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub selector: Option<Selector>,
 }
 
@@ -121,6 +119,7 @@ impl Placement {
 }
 
 /// Namespaces in a member: those that are named, and those that are selected.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
@@ -132,7 +131,6 @@ pub struct Target {
     #[schemars(length(max = 4096), inner(length(max = 63), regex(pattern = DNS_LABEL)))]
     pub namespaces: Vec<String>,
     /// Namespaces by their labels in each member.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace_selector: Option<Selector>,
 }
 

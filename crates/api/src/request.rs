@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// What is asked for.
+#[serde_with::skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "confed.dev",
@@ -19,7 +20,6 @@ pub struct TenantRequestSpec {
     /// DiffRevisions, ListOrphans or DeleteOrphans.
     pub action: TenantAction,
     /// The Propagation in this namespace. For orphans it may be gone, and if absent means any.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253), regex(pattern = crate::DNS_NAME))]
     pub propagation: Option<String>,
     /// The kinds whose content is shown or whose copies are deleted, as KIND or KIND.GROUP. The author needs get or delete on each.
@@ -27,7 +27,6 @@ pub struct TenantRequestSpec {
     #[schemars(length(max = 256), inner(length(max = 320)))]
     pub kinds: Vec<String>,
     /// DiffRevisions: the older revision. If absent: no content.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63))]
     pub from: Option<String>,
     /// DiffRevisions: the newer revision.
@@ -60,12 +59,11 @@ pub enum TenantAction {
 }
 
 /// The operator's answer. It has one of its fields.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TenantRequestStatus {
     /// The result, as JSON for the confed command.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub result: Option<String>,
     /// Why there is none.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
 }

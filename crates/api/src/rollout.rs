@@ -73,6 +73,7 @@ fn ten() -> u32 {
 }
 
 /// Members that get a revision together.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Stage {
@@ -82,13 +83,11 @@ pub struct Stage {
     /// The members in it.
     pub placement: Placement,
     /// Takes only so many of them that this share of the placement is in this stage or an earlier one, and at least one.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub share: Option<Share>,
     /// How long its workloads must stay healthy before the next stage starts.
     #[serde(default)]
     pub soak: GoDuration,
     /// How many of its members change at once. If absent: all.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 1_000_000))]
     pub max_concurrent: Option<u32>,
     /// Automatic, or Manual: a revision enters the stage only once it is approved.
@@ -170,6 +169,7 @@ pub enum OnFailure {
 }
 
 /// Where the rollout stands.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RolloutStatus {
@@ -187,7 +187,6 @@ pub struct RolloutStatus {
     #[schemars(with = "String")]
     pub reason: Reason,
     /// When the window opens, or the pause, the soak or the bake ends.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting_until: Option<Time>,
     /// The last results of the checks, the worst first. At most 20.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

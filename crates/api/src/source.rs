@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::{DATA_KEY, DNS_LABEL, KIND_NAME, OBJECT_NAME, Selector};
 
 /// Objects on the host to copy: one by name, or many by label.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
@@ -35,21 +36,17 @@ pub struct Source {
     pub kind: String,
     /// The name of one object. It is an error while the object is missing, and its copies stay.
     /// With ${member.name} in it, each member gets an object of its own, which no other member receives.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
     pub name: Option<String>,
     /// The labels of the objects. The empty selector takes all of the kind.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub selector: Option<Selector>,
     /// The host namespace to read. For a ClusterPropagation only.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), regex(pattern = DNS_LABEL))]
     pub namespace: Option<String>,
     /// The host namespaces to read, by label; never kube-* or confed's own. For a ClusterPropagation only.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace_selector: Option<Selector>,
     /// The name of the copy, if it is not the source's.
-    #[serde(default, rename = "as", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "as")]
     #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
     pub rename: Option<String>,
     /// If true, ${member.name}, ${member.labels.KEY}, ${member.annotations.KEY} and ${target.namespace} in the
@@ -61,11 +58,10 @@ pub struct Source {
     #[schemars(length(max = 64), inner(length(min = 1, max = 317)))]
     pub exclude_metadata: Vec<String>,
     /// The type of a Secret's copies, if it is not the source's.
-    #[serde(default, rename = "type", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "type")]
     #[schemars(length(min = 1, max = 253))]
     pub secret_type: Option<String>,
     /// The keys of a ConfigMap or Secret to copy. If absent: all.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 256))]
     pub keys: Option<Vec<KeyMapping>>,
     /// If true, a workload brings the ConfigMaps and Secrets that its pod template names, before itself.
@@ -79,11 +75,9 @@ pub struct Source {
     /// Under a rollout: Staged goes through the stages and can be rolled back; Immediate skips them and never is.
     /// Forward goes through the stages by itself, waits for no person, and never returns to a value that was replaced
     /// everywhere. Secrets default to Forward, and all else to Staged.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollout: Option<SourceRollout>,
     /// Makes the ConfigMap or Secret a bundle: its values are manifests, and the objects in them are copied in its
     /// place. A value is YAML or JSON, or gzip of that under a key that ends in .gz.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unpack: Option<Unpack>,
 }
 
@@ -117,16 +111,15 @@ impl Source {
 }
 
 /// What may come out of a bundle.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Unpack {
     /// The kinds that the bundle may hold, as KIND or KIND.GROUP. A Propagation must give them. For a
     /// ClusterPropagation, if absent: every allowed kind.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 128), inner(length(max = 317), regex(pattern = GROUP_KIND)))]
     pub kinds: Option<Vec<String>>,
     /// The digest that the bundle must have, as `confed pack` writes it. A ClusterPropagation must give it, unless the
     /// bundle is in the operator's namespace.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 71), regex(pattern = "^sha256:[0-9a-f]{64}$"))]
     pub digest: Option<String>,
 }
@@ -142,13 +135,14 @@ impl Unpack {
 }
 
 /// One key to copy.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct KeyMapping {
     /// The key in the source.
     #[schemars(length(max = 253), regex(pattern = DATA_KEY))]
     pub key: String,
     /// The key in the copy, if it is another.
-    #[serde(default, rename = "as", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "as")]
     #[schemars(length(max = 253), regex(pattern = DATA_KEY))]
     pub rename: Option<String>,
     /// If true, the source may lack the key.

@@ -6,11 +6,11 @@ use serde::{Deserialize, Serialize};
 use crate::{Hold, Reason, RolloutStatus, conditions::Condition};
 
 /// How the copies stand.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PropagationStatus {
     /// The generation of the spec that this status describes.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
     /// Stands for the state of the sources that this status describes. It tells nothing of a Secret's values.
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -24,13 +24,10 @@ pub struct PropagationStatus {
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
     /// The placed members, counted.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub member_counts: Option<MemberCounts>,
     /// The copies in all members, counted.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub copy_counts: Option<CopyCounts>,
     /// The copies in all members that have a health, counted by it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub health_counts: Option<HealthCounts>,
     /// The placed members, worst first; at most 100.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -53,7 +50,6 @@ pub struct PropagationStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub proven_selectors: Vec<String>,
     /// Where the rollout stands, if the spec has one.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollout: Option<RolloutStatus>,
 }
 
@@ -106,6 +102,7 @@ pub struct HealthCounts {
 }
 
 /// How one member stands.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct MemberEntry {
     /// The MemberCluster's name.
@@ -123,7 +120,7 @@ pub struct MemberEntry {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<String>,
     /// How many further images there are.
-    #[serde(default, rename = "moreImages", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "moreImages")]
     pub more_images: Option<u32>,
     /// The member's stage, under a rollout.
     #[serde(default, skip_serializing_if = "String::is_empty")]

@@ -1,15 +1,16 @@
 //! Content digests.
 
-use std::fmt;
-
+use derive_more::{Debug, Display};
 use ring::digest::{self, Context, SHA256};
 use serde_json::Value;
 
 /// The first 128 bits of the SHA-256 of some content, written as 32 hex digits.
 ///
 /// Copies store it, so how it is computed is a stored format. The digest of a Secret must not be
-/// shown to anyone who cannot read that Secret.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+/// shown to anyone who cannot read that Secret, so `{:?}` hides it from logs.
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[debug("Digest(..)")]
+#[display("{:032x}", u128::from_be_bytes(self.0))]
 pub struct Digest([u8; 16]);
 
 impl Digest {
@@ -25,7 +26,7 @@ impl Digest {
         Self::truncate(context.finish())
     }
 
-    /// Reads what [`Display`](fmt::Display) wrote.
+    /// Reads what [`Display`](std::fmt::Display) wrote.
     pub fn parse(text: &str) -> Option<Self> {
         let number = u128::from_str_radix(text, 16).ok().filter(|_| text.len() == 32)?;
         Some(Self(number.to_be_bytes()))
@@ -66,19 +67,6 @@ fn feed_text(context: &mut Context, tag: u8, text: &str) {
 fn feed_header(context: &mut Context, tag: u8, length: usize) {
     context.update(&[tag]);
     context.update(&(length as u64).to_be_bytes());
-}
-
-impl fmt::Display for Digest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:032x}", u128::from_be_bytes(self.0))
-    }
-}
-
-/// Shows nothing, so that a Secret's digest cannot reach a log by way of `{:?}`.
-impl fmt::Debug for Digest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Digest(..)")
-    }
 }
 
 #[cfg(test)]

@@ -7,11 +7,15 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
+use derive_more::{Debug, Display, From};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 /// The name of a MemberCluster.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Debug, Display, From, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
+)]
+#[from(&str)]
 #[serde(transparent)]
 pub struct MemberName(Arc<str>);
 
@@ -22,28 +26,17 @@ impl MemberName {
     }
 }
 
-impl From<&str> for MemberName {
-    fn from(name: &str) -> Self {
-        Self(name.into())
-    }
-}
-
 impl Borrow<str> for MemberName {
     fn borrow(&self) -> &str {
         &self.0
     }
 }
 
-impl fmt::Display for MemberName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
-    }
-}
-
 /// A kind and its API group, written `ConfigMap` or `Deployment.apps`.
 ///
 /// It has no version, because every version of a kind names the same objects.
-#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Display, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[debug("{self}")]
 #[serde(transparent)]
 pub struct Kind(Arc<str>);
 
@@ -55,9 +48,8 @@ impl Kind {
         if !group.is_empty() {
             return Self(format!("{name}.{group}").into());
         }
-        Self(
-            COMMON.iter().find(|common| ***common == *name).map_or_else(|| name.into(), Arc::clone),
-        )
+        let common = COMMON.iter().find(|common| ***common == *name);
+        Self(common.map_or_else(|| name.into(), Arc::clone))
     }
 
     /// The kind that an `apiVersion` and a `kind` field name.
@@ -122,20 +114,9 @@ impl FromStr for Kind {
     }
 }
 
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
-    }
-}
-
-impl fmt::Debug for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
 /// One object in some cluster, written `ConfigMap shop/app`. It is one pointer wide.
-#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[debug("{self}")]
 #[serde(transparent)]
 pub struct ObjectKey(Arc<KeyParts>);
 
@@ -186,12 +167,6 @@ impl fmt::Display for ObjectKey {
             "" => write!(f, "{} {}", self.kind(), self.name()),
             namespace => write!(f, "{} {namespace}/{}", self.kind(), self.name()),
         }
-    }
-}
-
-impl fmt::Debug for ObjectKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }
 

@@ -7,7 +7,8 @@ use crate::{Kind, ObjectKey};
 /// A Propagation or a ClusterPropagation, by name.
 ///
 /// It is written `shop/web` for a Propagation and `web` for a ClusterPropagation.
-#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, derive_more::Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[debug("{self}")]
 pub struct Owner(Arc<Names>);
 
 #[derive(PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -69,11 +70,5 @@ impl fmt::Display for Owner {
             Some(namespace) => write!(f, "{namespace}/{}", self.name()),
             None => f.write_str(self.name()),
         }
-    }
-}
-
-impl fmt::Debug for Owner {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }

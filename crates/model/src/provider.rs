@@ -9,17 +9,15 @@ use serde_json::Value;
 pub type MetricProviders = BTreeMap<String, MetricProvider>;
 
 /// A server with the query API of Prometheus: at a `url`, or behind a `service` in each member.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct MetricProvider {
     /// The URL to which `/api/v1/query` is added.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
     /// A Secret in the operator's namespace, with the credentials for `url`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret_name: Option<String>,
     /// The Service in each member, which is reached through the member's API server.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub service: Option<ProviderService>,
     /// The host namespaces whose Propagations may ask it. `*` is all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -27,6 +25,7 @@ pub struct MetricProvider {
 }
 
 /// A Service in a member.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ProviderService {
@@ -38,10 +37,8 @@ pub struct ProviderService {
     #[serde(deserialize_with = "number_or_name")]
     pub port: String,
     /// `http`, which is the default, or `https`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub scheme: Option<String>,
     /// What comes before `/api/v1/query`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
 }
 

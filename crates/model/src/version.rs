@@ -1,11 +1,10 @@
 //! Resource versions.
 
-use std::fmt;
-
+use derive_more::{Display, From};
 use serde_json::Value;
 
 /// A `resourceVersion`. Versions of one kind in one cluster are ordered: later is greater.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, Display, From, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ResourceVersion(u64);
 
 impl ResourceVersion {
@@ -17,17 +16,5 @@ impl ResourceVersion {
     /// Reads a version. Text that is not a number is older than any version.
     pub fn parse(text: &str) -> Self {
         Self(text.parse().unwrap_or_default())
-    }
-}
-
-impl From<u64> for ResourceVersion {
-    fn from(version: u64) -> Self {
-        Self(version)
-    }
-}
-
-impl fmt::Display for ResourceVersion {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
     }
 }
