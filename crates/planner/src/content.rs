@@ -2,15 +2,13 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use confed_api::{Override, Problem, Target};
+use confed_api::{Override, Problem, Reason, Target};
 use confed_model::{ObjectKey, ResourceVersion};
 
 use crate::{
-    Member, MemberParts, copy,
-    copy::Body,
-    copy::Substitution,
+    Member, MemberParts,
+    copy::{self, Body, Substitution},
     kinds::config::{takes_data_overrides, takes_file_patches},
-    member_sources::no_part,
     rollout::Profile,
 };
 
@@ -203,6 +201,7 @@ impl Content {
         let earlier = item.profile.as_ref().map(|profile| profile.apply_to(member));
         let mut substitution =
             Substitution::new(earlier.as_ref().unwrap_or(member), key.namespace());
+        let no_part = || Problem::new(Reason::SourceMissing, "it has no source for this member");
         let own = item.for_member(member).ok_or_else(no_part)?;
         copy::render(own, self.overrides_for(item, member), &mut substitution, key)
     }
@@ -233,26 +232,19 @@ impl Content {
     }
 
     pub(crate) fn lookup(&self, member: &Member, key: &ObjectKey) -> ItemAt<'_> {
-        match self.targeted_item(member, key) {
-            ItemAt::Item(item) if item.for_member(member).is_none() => match item.is_renamed() {
-                true => ItemAt::Unknown,
-                false => ItemAt::Empty,
-            },
-            found => found,
-        }
-    }
-
-    fn targeted_item(&self, member: &Member, key: &ObjectKey) -> ItemAt<'_> {
-        let Some(target) = self.target.as_ref().filter(|_| !key.namespace().is_empty()) else {
-            return self.items.get(key).map_or(ItemAt::Empty, ItemAt::Item);
+        let target = self.target.as_ref().filter(|_| !key.namespace().is_empty());
+        let item = match target {
+            Some(_) => self.items.get(&key.in_namespace(TARGET_NAMESPACES)),
+            None => self.items.get(key),
         };
-        let Some(item) = self.items.get(&key.in_namespace(TARGET_NAMESPACES)) else {
-            return ItemAt::Empty;
-        };
-        let target = item.shape.as_ref().and_then(|it| it.target.as_ref()).unwrap_or(target);
-        match member.is_targeted(target, key.namespace()) {
-            Some(true) => ItemAt::Item(item),
-            Some(false) => ItemAt::Empty,
+        let Some(item) = item else { return ItemAt::Empty };
+        let own_target = item.shape.as_ref().and_then(|spec| spec.target.as_ref());
+        let is_targeted =
+            |target| member.is_targeted(own_target.unwrap_or(target), key.namespace());
+        match target.map_or(Some(true), is_targeted) {
+            Some(true) if item.for_member(member).is_some() => ItemAt::Item(item),
+            Some(true) if item.is_renamed() => ItemAt::Unknown,
+            Some(_) => ItemAt::Empty,
             None => ItemAt::Unknown,
         }
     }

@@ -14,7 +14,6 @@ use crate::{
     comparison::differences,
     copy::{Body, dependencies, is_copy_of},
     health::{expired_job, observe_health},
-    hold::under_hold,
     kinds::empty_secrets::{as_filled, is_filled_by_member},
     ownership::{DesiredCopy, Ownership},
     plan::Intent,
@@ -114,16 +113,7 @@ impl Snapshot {
         live: Option<&Live>,
         admitted: Option<&Body>,
     ) -> Decision {
-        let gated = true;
-        self.decide_with(Context {
-            snapshot: self,
-            member,
-            key,
-            observation,
-            live,
-            gated,
-            admitted,
-        })
+        Context { snapshot: self, member, key, observation, live, gated: true, admitted }.decide()
     }
 
     /// [`decide`](Self::decide), as if nothing were suspended and the member's claim were this
@@ -136,56 +126,7 @@ impl Snapshot {
         live: Option<&Live>,
     ) -> Decision {
         let (gated, admitted) = (false, None);
-        self.decide_with(Context {
-            snapshot: self,
-            member,
-            key,
-            observation,
-            live,
-            gated,
-            admitted,
-        })
-    }
-
-    fn decide_with(&self, context: Context) -> Decision {
-        let Context { member, key, live, .. } = context;
-        let wants = self.wants(member, key);
-        let present = context.copy().map(|copy| &copy.owner);
-        let ownership = self.ownership(member, key, &wants, present);
-        let mut decision = Decision::default();
-        let won = match ownership {
-            Ownership::Won(winner, body) => {
-                let result = context.enforce_within_windows(winner, body, &mut decision.admitted);
-                Some(decision.record(result))
-            }
-            Ownership::Reserved(_) | Ownership::Free => None,
-        };
-        let is_loading = |owner| self.plan(owner).is_some_and(|plan| plan.loading);
-        for want in &wants {
-            let mut state = match (&want.body, &ownership, &won) {
-                (Err(problem), ..) => SyncState::Failed.because(problem.clone()),
-                (Ok(body), ..) if want.only_observes() => {
-                    decision.record(context.compare(want, body))
-                }
-                (_, Ownership::Won(winner, _), Some(state))
-                    if want.owner() == winner.owner() || context.serves_both(winner, want) =>
-                {
-                    state.clone()
-                }
-                (_, Ownership::Won(winner, _), _) => lost_to(winner.owner()),
-                (_, Ownership::Reserved(holder), _) if !is_loading(holder) => lost_to(holder),
-                _ => PENDING,
-            };
-            state.health = context.health(want, state.sync_state);
-            decision.states.push((want.owner().clone(), state));
-        }
-        let is_wanted = |copy: &Observed| wants.iter().any(|want| *want.owner() == copy.owner);
-        if let Some(copy) = context.copy().filter(|copy| won.is_none() && !is_wanted(copy)) {
-            decision.states.push((copy.owner.clone(), context.unwanted_state(copy)));
-        }
-        decision.unwatched =
-            live.is_some() && context.copy().is_none_or(is_autoscaled) && !wants.is_empty();
-        decision
+        Context { snapshot: self, member, key, observation, live, gated, admitted }.decide()
     }
 }
 
@@ -229,6 +170,45 @@ fn synced(copy: &Observed) -> CopyState {
 }
 
 impl Context<'_> {
+    fn decide(&self) -> Decision {
+        let Context { snapshot, member, key, live, .. } = *self;
+        let wants = snapshot.wants(member, key);
+        let present = self.copy().map(|copy| &copy.owner);
+        let ownership = snapshot.ownership(member, key, &wants, present);
+        let mut decision = Decision::default();
+        let won = match ownership {
+            Ownership::Won(winner, body) => {
+                let result = self.enforce_within_windows(winner, body, &mut decision.admitted);
+                Some(decision.record(result))
+            }
+            Ownership::Reserved(_) | Ownership::Free => None,
+        };
+        let is_loading = |owner| snapshot.plan(owner).is_some_and(|plan| plan.loading);
+        for want in &wants {
+            let mut state = match (&want.body, &ownership, &won) {
+                (Err(problem), ..) => SyncState::Failed.because(problem.clone()),
+                (Ok(body), ..) if want.only_observes() => decision.record(self.compare(want, body)),
+                (_, Ownership::Won(winner, _), Some(state))
+                    if want.owner() == winner.owner() || self.serves_both(winner, want) =>
+                {
+                    state.clone()
+                }
+                (_, Ownership::Won(winner, _), _) => lost_to(winner.owner()),
+                (_, Ownership::Reserved(holder), _) if !is_loading(holder) => lost_to(holder),
+                _ => PENDING,
+            };
+            state.health = self.health(want, state.sync_state);
+            decision.states.push((want.owner().clone(), state));
+        }
+        let is_wanted = |copy: &Observed| wants.iter().any(|want| *want.owner() == copy.owner);
+        if let Some(copy) = self.copy().filter(|copy| won.is_none() && !is_wanted(copy)) {
+            decision.states.push((copy.owner.clone(), self.unwanted_state(copy)));
+        }
+        decision.unwatched =
+            live.is_some() && self.copy().is_none_or(is_autoscaled) && !wants.is_empty();
+        decision
+    }
+
     fn copy(&self) -> Option<&Observed> {
         match self.observation {
             Observation::Present(copy) => Some(copy),
@@ -318,18 +298,29 @@ impl Context<'_> {
                 Some(object) => self.take_over(want, body, object),
             },
         };
-        let result = match want.plan.policy.hold_on(&self.member.name, self.key) {
-            Some(hold) => under_hold(result, hold, self.gated),
-            None => result,
-        };
+        let hold = want.plan.policy.hold_on(&self.member.name, self.key);
+        match (result, hold) {
+            (Err(Step::Write(write)), hold) if self.gated => {
+                match hold.or_else(|| self.why_read_only(want)) {
+                    Some(why) => Ok(SyncState::Drifted.because(why)),
+                    None => Err(Step::Write(write)),
+                }
+            }
+            (Ok(state), Some(hold)) => Ok(match state.sync_state {
+                SyncState::Synced => SyncState::Synced.because(hold),
+                // A hot-fix that replaced the whole object has removed its marks.
+                SyncState::Conflict => SyncState::Drifted.because(hold),
+                _ => state,
+            }),
+            (result, _) => result,
+        }
+    }
+
+    fn why_read_only(&self, want: &DesiredCopy) -> Option<Problem> {
         let message = "the Propagation is suspended, so nothing is written";
         let suspended =
-            || want.plan.policy.spec.suspend.then(|| Problem::new(Reason::Suspended, message));
-        let is_write = self.gated && matches!(result, Err(Step::Write(_)));
-        match is_write.then(|| self.member.why_read_only().or_else(suspended)).flatten() {
-            Some(ban) => Ok(SyncState::Drifted.because(ban)),
-            None => result,
-        }
+            want.plan.policy.spec.suspend.then(|| Problem::new(Reason::Suspended, message));
+        self.member.why_read_only().or(suspended)
     }
 
     /// Whether the copy is a Job that the member has started with this content.

@@ -4,7 +4,7 @@ use confed_api::{Hold, Problem, Reason};
 use confed_model::{MemberName, ObjectKey};
 use jiff::Timestamp;
 
-use crate::{CopyState, Plan, Policy, Step, SyncState};
+use crate::{Plan, Policy};
 
 impl Policy {
     /// The same resource, without the holds that have ended by `now`.
@@ -30,23 +30,6 @@ impl Policy {
     pub(crate) fn invalid_holds(&self) -> Option<Problem> {
         let cause = Hold::listed_in(&self.annotations).err()?;
         Some(Problem::new(Reason::InvalidHold, format!("no copy is held, because of {cause}")))
-    }
-}
-
-/// The `result` of a decision about a held copy. With `withholds`, it has no write.
-pub(crate) fn under_hold(
-    result: Result<CopyState, Step>,
-    hold: Problem,
-    withholds: bool,
-) -> Result<CopyState, Step> {
-    match result {
-        Err(Step::Write(_)) if withholds => Ok(SyncState::Drifted.because(hold)),
-        Ok(state) if state.sync_state == SyncState::Synced => Ok(SyncState::Synced.because(hold)),
-        // A hot-fix that replaced the whole object has removed its marks.
-        Ok(state) if state.sync_state == SyncState::Conflict => {
-            Ok(SyncState::Drifted.because(hold))
-        }
-        result => result,
     }
 }
 

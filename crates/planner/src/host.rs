@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use confed_api::{Selector, Source};
 use confed_model::{Kind, ObjectKey};
 use serde_json::Value;
 
@@ -43,10 +44,17 @@ pub struct Lookup {
     /// The name of the one object, if only one is meant.
     pub name: Option<String>,
     /// A label selector; empty for none.
-    pub labels: confed_api::Selector,
+    pub labels: Selector,
 }
 
 impl Lookup {
+    /// The objects that `rule` chooses in `namespace`.
+    pub(crate) fn of(rule: &Source, namespace: Option<&str>) -> Self {
+        let (kind, version, name) = (rule.group_kind(), rule.version().into(), rule.name.clone());
+        let labels = rule.selector.clone().unwrap_or_default();
+        Self { kind, version, namespace: namespace.map(Into::into), name, labels }
+    }
+
     /// The one Namespace, ConfigMap or Secret at `key`.
     pub(crate) fn core(key: &ObjectKey) -> Self {
         let namespace = (*key.kind() != Kind::namespace()).then(|| key.namespace().into());

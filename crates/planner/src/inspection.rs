@@ -23,7 +23,7 @@ impl Inspection {
 }
 
 /// The result of an [`Inspection`].
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Live {
     /// The object, whoever owns it. `None` if nothing has the name.
     pub object: Option<Value>,
@@ -44,13 +44,6 @@ impl Live {
     pub fn new(object: Option<Value>, autoscalers: Option<&[Value]>) -> Self {
         let scaled = object.as_ref().unwrap_or(&Value::Null);
         let (autoscaled, has_horizontal_autoscaler) = autoscaling(scaled, autoscalers);
-        Self {
-            object,
-            autoscaled,
-            has_horizontal_autoscaler,
-            job_started: None,
-            job_failed: false,
-            fresh: None,
-        }
+        Self { object, autoscaled, has_horizontal_autoscaler, ..Self::default() }
     }
 }

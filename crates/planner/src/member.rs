@@ -92,12 +92,8 @@ impl Member {
             let message = "this host does not hold the member's claim; `confed doctor` says why";
             return Some(Problem::new(Reason::NotClaimed, message));
         }
-        self.suspended.then(|| {
-            Problem::new(
-                Reason::MemberSuspended,
-                "the MemberCluster is suspended, so nothing is written",
-            )
-        })
+        let message = "the MemberCluster is suspended, so nothing is written";
+        self.suspended.then(|| Problem::new(Reason::MemberSuspended, message))
     }
 
     /// Fails if `key` is outside the namespaces that the member is confined to.
@@ -119,9 +115,8 @@ impl Member {
             return Some(true);
         }
         let Some(selector) = &target.namespace_selector else { return Some(false) };
-        Some(
-            self.namespaces.as_ref()?.get(namespace).is_some_and(|labels| selector.matches(labels)),
-        )
+        let labels = self.namespaces.as_ref()?.get(namespace);
+        Some(labels.is_some_and(|labels| selector.matches(labels)))
     }
 
     /// The namespaces that `target` is known to take in. One may come twice.

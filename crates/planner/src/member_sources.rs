@@ -5,7 +5,6 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use confed_api::{Problem, Reason};
 use confed_model::{Digest, MemberName, ObjectKey};
 use serde_json::json;
 
@@ -59,8 +58,4 @@ impl Item {
     pub(crate) fn is_renamed(&self) -> bool {
         self.key.name() != self.source.name()
     }
-}
-
-pub(crate) fn no_part() -> Problem {
-    Problem::new(Reason::SourceMissing, "it has no source for this member")
 }

@@ -146,8 +146,8 @@ impl Snapshot {
         }
     }
 
-    /// The rollout that decides when `source` reaches `key` in `member`, if one does. Another
-    /// Propagation that wrote it there would take it past the stages.
+    /// The one of the rollouts in `plans` that decides when `source` reaches `key` in `member`.
+    /// Another Propagation that wrote it there would take it past the stages.
     fn rollout_of<'a>(
         plans: &[&'a Plan],
         member: &Member,
@@ -157,9 +157,7 @@ impl Snapshot {
     ) -> Option<&'a Owner> {
         let rollouts = plans.iter().copied().filter(|plan| {
             let policy = &plan.policy;
-            let writes_in_stages =
-                policy.spec.rollout.is_some() && policy.spec.mode != Mode::Observe;
-            if !writes_in_stages || !plan.placed(&member.name).may_be_placed() {
+            if policy.spec.mode == Mode::Observe || !plan.placed(&member.name).may_be_placed() {
                 return false;
             }
             let due = plan.due(&member.name).into_iter().flatten();

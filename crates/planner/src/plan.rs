@@ -6,13 +6,17 @@ use std::{
 };
 
 use confed_api::{Labels, Problem, Reason, SourceRollout};
-use confed_model::{Kind, MemberName, ObjectKey};
+use confed_model::{Digest, Kind, MemberName, ObjectKey};
 
 use crate::{
     Content, Item, Member, Placed, Policy, Usage,
     content::{ItemAt, TARGET_NAMESPACES},
     resolve::Unpacked,
 };
+
+/// Annotation on a Propagation: a request to read its sources anew. The status answers with the same
+/// value. It is outside `confed.dev/`, whose annotations need rights over the sources.
+pub const CHECK_REQUEST: &str = "check.confed.dev/requested";
 
 /// A Propagation with its sources resolved.
 #[derive(Clone, Debug)]
@@ -150,6 +154,27 @@ impl Plan {
         if removed { &[] } else { &self.assignment.keep }
     }
 
+    /// Differs whenever a source has changed, come or gone. Anyone may see it: a ConfigMap or Secret
+    /// goes in by its resource version, and never by its values.
+    pub fn sources_digest(&self) -> String {
+        let lines = self.items().flat_map(|item| item.each_source()).map(|item| match &item.body {
+            Err(problem) => format!("{} {}\n", item.source, problem.reason),
+            Ok(_) if item.host_object().kind().is_config() => {
+                format!("{} {}\n", item.source, item.built_from.version)
+            }
+            // The version of any other kind also moves with its status.
+            Ok(body) => format!("{} {}\n", item.source, body.digest()),
+        });
+        let mut lines: Vec<_> = lines.collect();
+        lines.sort_unstable();
+        Digest::of_bytes(lines.concat().as_bytes()).to_string()
+    }
+
+    /// Whether every source was read.
+    pub fn is_complete(&self) -> bool {
+        !self.loading && self.unread.is_empty()
+    }
+
     /// Whether sources of `kind` may still be on their way from the host.
     pub fn is_loading(&self, kind: &Kind) -> bool {
         self.loading && self.unread.iter().any(|source| source.kind == *kind)
@@ -259,11 +284,8 @@ impl Plan {
         contents.any(|content| content.may_have(member, key))
             || self.unread.iter().any(|source| {
                 source.kind == *key.kind()
-                    && source
-                        .namespace
-                        .as_ref()
-                        .is_none_or(|namespace| namespace == key.namespace())
-                    && source.name.as_ref().is_none_or(|name| name == key.name())
+                    && source.namespace.as_ref().is_none_or(|it| it == key.namespace())
+                    && source.name.as_ref().is_none_or(|it| it == key.name())
             })
     }
 }

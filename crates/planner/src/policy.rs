@@ -77,6 +77,11 @@ impl Policy {
         self.spec.sources.get(position?)
     }
 
+    /// The one host namespace that `rule` reads, if it has one.
+    pub(crate) fn namespace_of<'a>(&'a self, rule: &'a Source) -> Option<&'a str> {
+        self.owner.namespace().or(rule.namespace.as_deref())
+    }
+
     /// Whether both are the same resource with the same spec.
     pub fn same_spec(&self, other: &Self) -> bool {
         std::ptr::eq(self, other) || (self.uid == other.uid && self.spec == other.spec)

@@ -84,10 +84,8 @@ impl Plan {
             }
             _ => return None,
         };
-        Some(Problem::new(
-            Reason::NotPruned,
-            format!("{why}; delete it in the member if it should go"),
-        ))
+        let message = format!("{why}; delete it in the member if it should go");
+        Some(Problem::new(Reason::NotPruned, message))
     }
 
     /// Whether `copy` is a workload that still has an earlier pod template, with whatever that names.

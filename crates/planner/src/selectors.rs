@@ -10,19 +10,10 @@ use serde_json::{Value, json};
 
 use crate::{Placed, Plan, Snapshot, prune::OwnedCopy};
 
-/// One label selector in a spec.
 struct SelectorUse {
     path: String,
     digest: String,
     matches: bool,
-}
-
-impl SelectorUse {
-    fn new(plan: &Plan, path: String, meaning: &Value, matches: bool) -> Self {
-        let mut digest = Digest::of(&json!([plan.policy.uid, meaning])).to_string();
-        digest.truncate(12);
-        Self { path, digest, matches }
-    }
 }
 
 impl Snapshot {
@@ -63,39 +54,32 @@ impl Snapshot {
             return Vec::new();
         }
         let mut selectors = Vec::new();
+        let mut add = |path: &str, meaning: Value, matches| {
+            let mut digest = Digest::of(&json!([plan.policy.uid, meaning])).to_string();
+            digest.truncate(12);
+            selectors.push(SelectorUse { path: path.into(), digest, matches });
+        };
         for (position, it) in spec.sources.iter().enumerate() {
             if it.selector.is_some() || it.namespace_selector.is_some() {
                 let kind = it.group_kind().to_string();
                 let meaning =
                     json!([kind, it.namespace, it.namespace_selector, it.name, it.selector]);
                 let matches = plan.matched_sources.contains(&position);
-                selectors.push(SelectorUse::new(
-                    plan,
-                    format!("sources[{position}]"),
-                    &meaning,
-                    matches,
-                ));
+                add(&format!("sources[{position}]"), meaning, matches);
             }
         }
         if let Some(selector) = &spec.placement.selector {
             let matches = self.members().any(|member| {
                 plan.placed(&member.name) != Placed::NotAllowed && selector.matches(&member.labels)
             });
-            let meaning = json!({"placement": selector});
-            selectors.push(SelectorUse::new(plan, "placement.selector".into(), &meaning, matches));
+            add("placement.selector", json!({"placement": selector}), matches);
         }
         let target = plan.immediate.target.as_ref();
         if let Some(selector) = target.and_then(|target| target.namespace_selector.as_ref()) {
             let members = plan.placed_members().filter_map(|name| self.member(name.as_str()));
             let mut namespaces = members.flat_map(|member| member.namespaces.iter().flatten());
             let matches = namespaces.any(|(_, labels)| selector.matches(labels));
-            let meaning = json!({"target": selector});
-            selectors.push(SelectorUse::new(
-                plan,
-                "target.namespaceSelector".into(),
-                &meaning,
-                matches,
-            ));
+            add("target.namespaceSelector", json!({"target": selector}), matches);
         }
         selectors
     }

@@ -160,11 +160,8 @@ impl Snapshot {
         let changed: Arc<[ObjectKey]> = changed.into();
         let names = plan.placed_members().filter(|_| !changed.is_empty());
         let members = names.filter_map(|name| self.members.get(name));
-        Some(
-            members
-                .map(|it| Invalidation::of_items(it, owner, &plan.immediate, &changed))
-                .collect(),
-        )
+        let invalidate = |member| Invalidation::of_items(member, owner, &plan.immediate, &changed);
+        Some(members.map(invalidate).collect())
     }
 
     /// Adds or replaces a member.

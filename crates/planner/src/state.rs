@@ -1,11 +1,12 @@
 //! The sync states of copies, and their counts.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use confed_api::Problem;
-use confed_model::{HealthState, ObjectKey, ObservedHealth};
-
-use crate::health::HealthByCopy;
+use confed_model::{Health, HealthState, ObjectKey, ObservedHealth, Reason};
 
 /// The sync state of one copy, for one Propagation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -63,14 +64,17 @@ impl From<SyncState> for CopyState {
 pub struct SyncCounts {
     counts: [u32; SyncState::Orphaned as usize + 1],
     problems: BTreeMap<(SyncState, ObjectKey), Arc<Problem>>,
-    health: HealthByCopy,
+    /// The wanted copies that have a health. For ConfigMaps and Secrets it stays empty.
+    health: BTreeMap<ObjectKey, (SyncState, Option<Arc<ObservedHealth>>)>,
 }
 
 impl SyncCounts {
     /// Counts a copy.
     pub fn add(&mut self, key: &ObjectKey, state: &CopyState) {
         self.counts[state.sync_state as usize] += 1;
-        self.health.add(key, state);
+        if state.sync_state.is_wanted() && !key.kind().is_config() {
+            self.health.insert(key.clone(), (state.sync_state, state.health.clone()));
+        }
         if let Some(problem) = &state.problem {
             self.problems.insert((state.sync_state, key.clone()), Arc::clone(problem));
         }
@@ -102,11 +106,28 @@ impl SyncCounts {
 
     /// Whether a wanted copy is known not to work.
     pub fn has_unhealthy(&self) -> bool {
-        self.health.copies().any(|(_, it)| it.state == HealthState::Unhealthy)
+        self.health().any(|(_, it)| it.state == HealthState::Unhealthy)
     }
 
-    pub(crate) fn health(&self) -> &HealthByCopy {
-        &self.health
+    /// The health of each copy. One that waits for a write is not healthy by its old content.
+    pub(crate) fn health(&self) -> impl ExactSizeIterator<Item = (&ObjectKey, Health)> {
+        self.health.iter().map(|(key, (sync_state, observed))| {
+            let is_pending = *sync_state == SyncState::Pending;
+            let health = match observed {
+                Some(it) if !is_pending || !it.health.is_healthy() => it.health.clone(),
+                _ if is_pending => Health::progressing("it is yet to be written"),
+                _ => {
+                    let message = "confed sees no copy of it in the member";
+                    Health::new(HealthState::Unknown, Reason::NotSynced, message)
+                }
+            };
+            (key, health)
+        })
+    }
+
+    pub(crate) fn images(&self) -> BTreeSet<&str> {
+        let observed = self.health.values().filter_map(|(_, observed)| observed.as_ref());
+        observed.flat_map(|it| &it.images).map(|image| &**image).collect()
     }
 
     /// Whether nothing is counted.
@@ -116,8 +137,6 @@ impl SyncCounts {
 
     /// The copies whose state has a reason, worst first.
     pub fn problems(&self) -> impl Iterator<Item = (SyncState, &ObjectKey, &Problem)> {
-        self.problems
-            .iter()
-            .map(|((sync_state, key), problem)| (*sync_state, key, problem.as_ref()))
+        self.problems.iter().map(|((state, key), problem)| (*state, key, problem.as_ref()))
     }
 }

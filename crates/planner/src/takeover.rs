@@ -70,14 +70,10 @@ impl Snapshot {
     /// Whether `key` is a source, or may be one of those that have not been read.
     fn is_source(&self, key: &ObjectKey) -> bool {
         self.plans().any(|plan| {
-            let elsewhere = plan.policy.owner.namespace().is_some_and(|own| own != key.namespace());
-
-            !elsewhere
+            let mut sources = plan.items().flat_map(|item| item.each_source());
+            plan.policy.owner.namespace().is_none_or(|own| own == key.namespace())
                 && (plan.unread.iter().any(|source| source.kind == *key.kind())
-                    || plan
-                        .items()
-                        .flat_map(|it| it.each_source())
-                        .any(|it| it.host_object() == key))
+                    || sources.any(|source| source.host_object() == key))
         })
     }
 }

@@ -105,7 +105,6 @@ pub(crate) fn too_many_source_bytes(namespace: Option<&str>) -> Problem {
     over_budget(namespace.unwrap_or_default(), &excess)
 }
 
-/// The problem of a copy that is past [`RENDERED_PER_KEY`].
 pub(crate) fn too_many_renders() -> Problem {
     let message = format!(
         "other Propagations render more than {} MiB for this one name; keep one of them",

@@ -1,6 +1,6 @@
 //! The content of a copy.
 
-use std::{fmt, io, sync::Arc};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use confed_api::{Problem, Reason, Source};
@@ -20,7 +20,8 @@ pub(crate) const LARGEST: usize = 3 << 20;
 /// What confed asks of a copy: its labels, annotations and content, without its identity or marks.
 ///
 /// Equal content has an equal digest, and is held once. It is cheap to clone, and cannot be printed.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Body({} bytes)", self.size())]
 pub struct Body {
     shared: Arc<Shared>,
     has_host_values: bool,
@@ -60,15 +61,15 @@ impl Body {
             };
             normalize(kind, &mut content);
         }
-        let (digest, length) = (Digest::of(&content), json_length(&content));
-        if length > LARGEST {
+        let (digest, whole) = (Digest::of(&content), bytes(&content));
+        if whole.len() > LARGEST {
             return Err(too_large());
         }
         let borrowed = borrow(&mut content);
         let stored_digest = marked.as_deref().map_or(digest, Digest::of_bytes);
-        let size = length + marked.as_ref().map_or(0, Bytes::len);
-        let shared =
-            Shared { json: bytes(&content), borrowed, marked, digest, stored_digest, size };
+        let size = whole.len() + marked.as_ref().map_or(0, Bytes::len);
+        let json = if borrowed.is_some() { bytes(&content) } else { whole };
+        let shared = Shared { json, borrowed, marked, digest, stored_digest, size };
         Ok(Self { shared: shared.pooled(), has_host_values: false })
     }
 
@@ -170,22 +171,6 @@ impl Body {
     }
 }
 
-fn json_length(value: &Value) -> usize {
-    struct Counter(usize);
-    impl io::Write for Counter {
-        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-            self.0 += bytes.len();
-            Ok(bytes.len())
-        }
-
-        fn flush(&mut self) -> io::Result<()> {
-            Ok(())
-        }
-    }
-    let mut counter = Counter(0);
-    serde_json::to_writer(&mut counter, value).map_or(usize::MAX, |()| counter.0)
-}
-
 /// `value` as JSON, with no spare room.
 pub(crate) fn bytes(value: &Value) -> Bytes {
     value.to_string().into_bytes().into_boxed_slice().into()
@@ -194,12 +179,6 @@ pub(crate) fn bytes(value: &Value) -> Bytes {
 impl PartialEq for Body {
     fn eq(&self, other: &Self) -> bool {
         self.digest() == other.digest()
-    }
-}
-
-impl fmt::Debug for Body {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Body({} bytes)", self.size())
     }
 }
 

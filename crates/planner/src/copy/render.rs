@@ -68,14 +68,6 @@ struct Patcher<'a, 'b> {
     operations: usize,
 }
 
-/// What a patch is applied to.
-#[derive(Clone, Copy, PartialEq)]
-enum Subject {
-    /// All of its values are strings, and all of its maps are there.
-    ConfigMapOrSecret,
-    OtherObjectOrFile,
-}
-
 fn failed(place: &str, detail: impl Display) -> Problem {
     Problem::new(Reason::OverrideFailed, format!("{place}: {detail}"))
 }
@@ -96,9 +88,7 @@ impl Patcher<'_, '_> {
         for file in rule.files.iter().filter(|_| config::takes_file_patches(kind, rule)) {
             self.patch_file(&format!("{place}: {}", file.key), file, kind, object)?;
         }
-        let subject =
-            if kind.is_config() { Subject::ConfigMapOrSecret } else { Subject::OtherObjectOrFile };
-        self.apply_patch(place, &rule.patch, subject, object)?;
+        self.apply_patch(place, &rule.patch, object, !kind.is_config())?;
         if !rule.images.is_empty() && !kind.is_config() {
             let rewrites = rule.images.iter().enumerate().map(|(at, ImageRewrite { from, to })| {
                 let place = format!("{place}: images[{at}]");
@@ -124,25 +114,26 @@ impl Patcher<'_, '_> {
         })?;
         let file = EditableFile::parse(&text).map_err(|detail| failed(place, detail))?;
         let mut value = file.value().clone();
-        self.apply_patch(place, patch, Subject::OtherObjectOrFile, &mut value)?;
+        let is_free_form = true;
+        self.apply_patch(place, patch, &mut value, is_free_form)?;
         let text = file.with_value(&value).map_err(|detail| failed(place, detail))?;
         config::set_text(kind, object, key, text);
         Ok(())
     }
 
+    /// A ConfigMap or Secret is not free-form: all of its values are strings, and all of its maps are there.
     fn apply_patch(
         &mut self,
         place: &str,
         operations: &[PatchOperation],
-        subject: Subject,
         object: &mut Value,
+        is_free_form: bool,
     ) -> Result<(), Problem> {
         self.operations += operations.len();
         if self.operations > MOST_OPERATIONS {
             let detail = format!("more than {MOST_OPERATIONS} patch operations apply to one copy");
             return Err(failed(place, detail));
         }
-        let is_free_form = subject == Subject::OtherObjectOrFile;
         for operation in operations {
             let mut value = operation.value.clone();
             self.substitution.at(format_args!("{place}: {}", operation.path));

@@ -16,10 +16,10 @@ pub(super) const WORTH_SHARING: usize = 8 << 10;
 const SECTIONS: [&str; 2] = ["data", "binaryData"];
 
 /// The bodies in use, by their stored digests.
-static BY_CONTENT: LazyLock<Pool<Digest, ()>> = LazyLock::new(Pool::default);
+static BY_CONTENT: LazyLock<Pool<Digest, ()>> = LazyLock::new(Pool::new);
 /// The same, by the address of the source and the rule that each was built from. The weak reference
 /// to the source keeps any other object from getting that address.
-static BY_ORIGIN: LazyLock<Pool<(usize, Digest), Weak<Value>>> = LazyLock::new(Pool::default);
+static BY_ORIGIN: LazyLock<Pool<(usize, Digest), Weak<Value>>> = LazyLock::new(Pool::new);
 
 /// What the clones of a [`Body`](super::Body) share.
 pub(super) struct Shared {
@@ -130,13 +130,11 @@ pub(super) fn built_once<E>(
 /// Weak references to bodies, each with a value that lasts as long as its entry.
 struct Pool<K, V>(Mutex<HashMap<K, (Weak<Shared>, V)>>);
 
-impl<K, V> Default for Pool<K, V> {
-    fn default() -> Self {
+impl<K: Eq + Hash, V> Pool<K, V> {
+    fn new() -> Self {
         Self(Mutex::default())
     }
-}
 
-impl<K: Eq + Hash, V> Pool<K, V> {
     fn get(&self, key: &K) -> Option<Arc<Shared>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).get(key)?.0.upgrade()
     }

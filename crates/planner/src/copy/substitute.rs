@@ -16,11 +16,15 @@ struct Placeholder<'t> {
     conversion: Option<&'t str>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, derive_more::Display)]
 enum Field<'t> {
+    #[display("name")]
     MemberName,
+    #[display("target namespace")]
     TargetNamespace,
+    #[display("label {_0}")]
     Label(&'t str),
+    #[display("annotation {_0}")]
     Annotation(&'t str),
 }
 
@@ -54,17 +58,6 @@ impl<'t> Placeholder<'t> {
             _ => return None,
         };
         Some((Self { field, default, conversion }, &text[end + 1..]))
-    }
-}
-
-impl std::fmt::Display for Field<'_> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::MemberName => f.write_str("name"),
-            Self::TargetNamespace => f.write_str("target namespace"),
-            Self::Label(key) => write!(f, "label {key}"),
-            Self::Annotation(key) => write!(f, "annotation {key}"),
-        }
     }
 }
 
@@ -179,9 +172,8 @@ impl<'a> Substitution<'a> {
     fn resolve(&mut self, placeholder: &Placeholder) -> Result<Value, Problem> {
         let (Placeholder { field, default, conversion }, member) = (placeholder, self.member);
         if default.is_some_and(|default| default.contains("${")) {
-            return Err(failure(format!(
-                "the default for the {field} cannot have a placeholder in it"
-            )));
+            let message = format!("the default for the {field} cannot have a placeholder in it");
+            return Err(failure(message));
         }
         let own = match *field {
             Field::MemberName => Some(member.name.as_str()),

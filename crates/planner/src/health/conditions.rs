@@ -11,8 +11,8 @@ pub(crate) fn find<'a>(object: &'a Value, type_: &str) -> Option<&'a Value> {
     all(object).find(|condition| condition["type"] == type_)
 }
 
-pub(crate) fn is_true(condition: &Value) -> bool {
-    condition["status"] == "True"
+pub(crate) fn find_true<'a>(object: &'a Value, type_: &str) -> Option<&'a Value> {
+    find(object, type_).filter(|condition| condition["status"] == "True")
 }
 
 /// Such as `Ready is False: NoIssuer: the issuer does not exist`.
@@ -39,16 +39,11 @@ pub(super) fn unreported(type_: &str) -> Health {
     Health::progressing(&format!("it has no condition {type_} yet"))
 }
 
-/// The condition of that type, if it is true of the present spec.
-fn holding<'a>(object: &'a Value, type_: &str) -> Option<&'a Value> {
-    find(object, type_).filter(|it| is_true(it) && !is_outdated(object, it))
-}
-
 /// What `Stalled` and `Reconciling` say. Both are present only while something is amiss.
 fn abnormal(object: &Value) -> Option<Health> {
-    let stalled = holding(object, "Stalled");
-    let stalled = stalled.map(|it| Health::unhealthy(Reason::Stalled, &describe(it)));
-    stalled.or_else(|| holding(object, "Reconciling").map(|it| Health::progressing(&describe(it))))
+    let current = |type_| find_true(object, type_).filter(|it| !is_outdated(object, it));
+    let stalled = current("Stalled").map(|it| Health::unhealthy(Reason::Stalled, &describe(it)));
+    stalled.or_else(|| current("Reconciling").map(|it| Health::progressing(&describe(it))))
 }
 
 /// The health of `object`, if its condition of that type is the one that counts.
@@ -68,7 +63,9 @@ pub(crate) fn by_condition(object: &Value, type_: &str) -> Health {
 pub(super) fn by_convention(object: &Value) -> Health {
     abnormal(object).unwrap_or_else(|| match find(object, "Ready") {
         Some(_) => by_condition(object, "Ready"),
-        None if all(object).any(|it| it["type"] == "Stalled" && is_true(it)) => outdated(),
+        None if all(object).any(|it| it["type"] == "Stalled" && it["status"] == "True") => {
+            outdated()
+        }
         None => Health::assumed(),
     })
 }

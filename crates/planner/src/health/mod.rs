@@ -1,6 +1,5 @@
 //! Whether copies work: from an object's status to its health, and from that to a Propagation's.
 
-mod by_copy;
 pub(crate) mod conditions;
 pub(crate) mod summary;
 
@@ -9,7 +8,6 @@ use std::{collections::BTreeSet, sync::Arc};
 use confed_model::{Health, Kind, ObjectKey, ObservedHealth, Reason};
 use serde_json::Value;
 
-pub(crate) use self::by_copy::HealthByCopy;
 use crate::{
     Member, Plan, Policy,
     kinds::{health::by_kind, pods::images},

@@ -18,32 +18,27 @@ pub(crate) const MOST_IMAGES: usize = 16;
 /// The health of a Propagation in one member.
 pub(crate) struct MemberHealth<'a> {
     member: &'a MemberReport<'a>,
-    counts: HealthCounts,
+    /// How many copies are in each [`HealthState`].
+    counts: [u32; 4],
     /// What is not healthy there, worst first.
     problems: Vec<(HealthState, Problem)>,
 }
 
 impl<'a> MemberHealth<'a> {
     pub(crate) fn of(member: &'a MemberReport<'a>, plan: &Plan) -> Self {
-        let (mut counts, mut problems) = (HealthCounts::default(), Vec::new());
+        let (mut counts, mut problems) = ([0; 4], Vec::new());
         let unreachable =
             member.unreachable.map(|it| Problem::new(Reason::MemberUnreachable, &it.message));
         let unseen = unreachable.or_else(|| member.unwatched.cloned());
-        let copies = member.sync_counts.health();
-        for (key, Health { state, reason, message }) in copies.copies() {
+        for (key, Health { state, reason, message }) in member.sync_counts.health() {
             let state = if unseen.is_some() { HealthState::Unknown } else { state };
-            *match state {
-                HealthState::Unhealthy => &mut counts.unhealthy,
-                HealthState::Unknown => &mut counts.unknown,
-                HealthState::Progressing => &mut counts.progressing,
-                HealthState::Healthy => &mut counts.healthy,
-            } += 1;
+            counts[state as usize] += 1;
             if state != HealthState::Healthy && unseen.is_none() {
                 problems.push((state, Problem::new(reason, message).about(key)));
             }
         }
         problems.extend(unseen.map(|problem| (HealthState::Unknown, problem)));
-        if let Some(reason) = member.waiting.clone().filter(|_| copies.is_empty()) {
+        if let Some(reason) = member.waiting.clone().filter(|_| counts == [0; 4]) {
             let problem = Problem::new(reason, "it has not been given its copies yet");
             problems.push((HealthState::Progressing, problem));
         }
@@ -62,7 +57,7 @@ impl<'a> MemberHealth<'a> {
     pub(crate) fn add_to(&self, entry: &mut MemberEntry, most_images: usize) {
         entry.health = self.state().as_str().into();
         if self.member.unreachable.is_none() {
-            let images = self.member.sync_counts.health().images();
+            let images = self.member.sync_counts.images();
             entry.more_images =
                 (images.len() > most_images).then(|| (images.len() - most_images) as u32);
             entry.images = images.into_iter().take(most_images).map(Into::into).collect();
@@ -77,7 +72,7 @@ impl<'a> MemberHealth<'a> {
 
 /// Whether the status of `plan` has a health. While sources are unread, it keeps the one that it had.
 pub(crate) fn applies(plan: &Plan, members: &[MemberReport], previous: &PropagationStatus) -> bool {
-    members.iter().any(|member| !member.sync_counts.health().is_empty())
+    members.iter().any(|member| member.sync_counts.health().len() > 0)
         || plan.has_health()
         || (!plan.is_complete() && previous.health_counts.is_some())
 }
@@ -90,12 +85,12 @@ pub(crate) fn add_health(
     previous: &PropagationStatus,
     now: Timestamp,
 ) {
-    let sum = |count: fn(&HealthCounts) -> u32| members.iter().map(|it| count(&it.counts)).sum();
+    let sum = |state: HealthState| members.iter().map(|it| it.counts[state as usize]).sum();
     let counts = HealthCounts {
-        healthy: sum(|it| it.healthy),
-        progressing: sum(|it| it.progressing),
-        unhealthy: sum(|it| it.unhealthy),
-        unknown: sum(|it| it.unknown),
+        healthy: sum(HealthState::Healthy),
+        progressing: sum(HealthState::Progressing),
+        unhealthy: sum(HealthState::Unhealthy),
+        unknown: sum(HealthState::Unknown),
     };
     let states = [HealthState::Unhealthy, HealthState::Unknown, HealthState::Progressing];
     let problems = states.into_iter().flat_map(|state| {

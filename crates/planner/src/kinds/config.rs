@@ -7,7 +7,6 @@ use serde_json::{Map, Value};
 
 use crate::copy::{object_field, require_strings};
 
-/// Whether the `data` of an override applies to this kind.
 pub(crate) fn takes_data_overrides(kind: &Kind) -> bool {
     kind.as_str() == "ConfigMap"
 }
@@ -24,7 +23,6 @@ pub(crate) fn set_data(config_map: &mut Value, key: &str, text: String) {
     object_field(config_map, "data")[key] = text.into();
 }
 
-/// The text under one key of a ConfigMap or Secret.
 pub(crate) fn text_at(kind: &Kind, object: &Value, key: &str) -> Result<String, &'static str> {
     let (plain, encoded) =
         if kind.is_secret() { ("stringData", "data") } else { ("data", "binaryData") };
@@ -37,7 +35,6 @@ pub(crate) fn text_at(kind: &Kind, object: &Value, key: &str) -> Result<String, 
     }
 }
 
-/// Sets the text under one key of a ConfigMap or Secret.
 pub(crate) fn set_text(kind: &Kind, object: &mut Value, key: &str, text: String) {
     if kind.is_secret() {
         super::remove(object, "/stringData", &[key]);

@@ -3,7 +3,7 @@
 use confed_model::{Health, Kind, Reason};
 use serde_json::Value;
 
-use crate::health::conditions::{by_condition, describe, find, is_true};
+use crate::health::conditions::{by_condition, describe, find, find_true};
 
 /// The health of `object`, if its kind has rules of its own.
 pub(crate) fn by_kind(kind: &Kind, object: &Value) -> Option<Health> {
@@ -23,31 +23,21 @@ pub(crate) fn by_kind(kind: &Kind, object: &Value) -> Option<Health> {
     })
 }
 
-/// The pods of a workload, as its controller counts them.
-struct Pods {
-    desired: u64,
-    /// How many still have to be replaced or removed.
-    outdated: u64,
-    available: u64,
-}
-
-impl Pods {
-    fn health(&self, object: &Value) -> Health {
-        let Self { desired, outdated, available } = self;
-        let message = format!("{available} of {desired} pods are available");
-        if object["status"]["observedGeneration"].is_null() {
-            Health::progressing("its controller has not seen it yet")
-        } else if *outdated > 0 {
-            Health::progressing(&format!("{message}, and {outdated} are yet to be updated"))
-        } else if *desired == 0 {
-            Health::assumed()
-        } else if available >= desired {
-            Health::confirmed()
-        } else if *available > 0 || is_starting(object) {
-            Health::progressing(&message)
-        } else {
-            Health::unhealthy(Reason::Unavailable, &message)
-        }
+/// The health of a workload by its counts of pods. The `outdated` still have to be replaced or removed.
+fn by_pods(object: &Value, desired: u64, outdated: u64, available: u64) -> Health {
+    let message = format!("{available} of {desired} pods are available");
+    if object["status"]["observedGeneration"].is_null() {
+        Health::progressing("its controller has not seen it yet")
+    } else if outdated > 0 {
+        Health::progressing(&format!("{message}, and {outdated} are yet to be updated"))
+    } else if desired == 0 {
+        Health::assumed()
+    } else if available >= desired {
+        Health::confirmed()
+    } else if available > 0 || is_starting(object) {
+        Health::progressing(&message)
+    } else {
+        Health::unhealthy(Reason::Unavailable, &message)
     }
 }
 
@@ -68,10 +58,10 @@ fn updates_on_delete(object: &Value) -> bool {
     object["spec"]["updateStrategy"]["type"] == "OnDelete"
 }
 
-/// A quota or an admission policy refuses the workload's pods.
-fn refused_pods(object: &Value) -> Option<Health> {
-    let failure = find(object, "ReplicaFailure").filter(|it| is_true(it))?;
-    Some(Health::unhealthy(Reason::Unavailable, &describe(failure)))
+/// `health`, unless a quota or an admission policy refuses the pods that the workload lacks.
+fn unless_refused(object: &Value, health: Health) -> Health {
+    let failure = find_true(object, "ReplicaFailure").filter(|_| !health.is_healthy());
+    failure.map_or(health, |it| Health::unhealthy(Reason::Unavailable, &describe(it)))
 }
 
 /// Its conditions stay true while an old pod covers for a new one that crashes, so the counts decide.
@@ -81,21 +71,14 @@ fn deployment(object: &Value) -> Health {
         return Health::unhealthy(Reason::ProgressDeadlineExceeded, &describe(stuck));
     }
     let desired = replicas(object);
-    let outdated = match object["spec"]["paused"] == true {
-        true => 0,
-        false => {
-            desired.max(count(object, "replicas")).saturating_sub(count(object, "updatedReplicas"))
-        }
-    };
-    let pods = Pods { desired, outdated, available: count(object, "availableReplicas") };
-    let health = pods.health(object);
-    refused_pods(object).filter(|_| !health.is_healthy()).unwrap_or(health)
+    let stale =
+        desired.max(count(object, "replicas")).saturating_sub(count(object, "updatedReplicas"));
+    let outdated = if object["spec"]["paused"] == true { 0 } else { stale };
+    unless_refused(object, by_pods(object, desired, outdated, count(object, "availableReplicas")))
 }
 
 fn replica_set(object: &Value) -> Health {
-    let available = count(object, "availableReplicas");
-    let health = Pods { desired: replicas(object), outdated: 0, available }.health(object);
-    refused_pods(object).filter(|_| !health.is_healthy()).unwrap_or(health)
+    unless_refused(object, by_pods(object, replicas(object), 0, count(object, "availableReplicas")))
 }
 
 fn stateful_set(object: &Value) -> Health {
@@ -110,7 +93,7 @@ fn stateful_set(object: &Value) -> Health {
     let waits = object["spec"]["minReadySeconds"].as_u64().is_some_and(|seconds| seconds > 0);
     let ready = if waits { 0 } else { count(object, "readyReplicas") };
     let available = count(object, "availableReplicas").max(ready);
-    Pods { desired, outdated, available }.health(object)
+    by_pods(object, desired, outdated, available)
 }
 
 fn daemon_set(object: &Value) -> Health {
@@ -119,14 +102,13 @@ fn daemon_set(object: &Value) -> Health {
         true => 0,
         false => desired.saturating_sub(count(object, "updatedNumberScheduled")),
     };
-    Pods { desired, outdated, available: count(object, "numberAvailable") }.health(object)
+    by_pods(object, desired, outdated, count(object, "numberAvailable"))
 }
 
 fn job(object: &Value) -> Health {
-    let holds = |type_| find(object, type_).filter(|it| is_true(it));
-    match holds("Failed").or_else(|| holds("FailureTarget")) {
+    match find_true(object, "Failed").or_else(|| find_true(object, "FailureTarget")) {
         Some(failure) => Health::unhealthy(Reason::JobFailed, &describe(failure)),
-        None if holds("Complete").is_some() => Health::confirmed(),
+        None if find_true(object, "Complete").is_some() => Health::confirmed(),
         None if object["spec"]["suspend"] == true => Health::assumed(),
         None => Health::progressing("it has not finished"),
     }
@@ -144,7 +126,7 @@ fn pod(object: &Value) -> Health {
             let name = container["name"].as_str().unwrap_or_default();
             Health::unhealthy(Reason::CrashLoop, &format!("its container {name} keeps crashing"))
         }
-        _ if find(object, "Ready").is_some_and(is_true) => Health::confirmed(),
+        _ if find_true(object, "Ready").is_some() => Health::confirmed(),
         _ => Health::progressing("it is not ready"),
     }
 }
@@ -167,7 +149,7 @@ fn load_balancer(object: &Value) -> Health {
 fn definition(object: &Value) -> Health {
     match find(object, "NamesAccepted").filter(|it| it["status"] == "False") {
         Some(refusal) => Health::unhealthy(Reason::NamesNotAccepted, &describe(refusal)),
-        None if find(object, "Established").is_some_and(is_true) => Health::confirmed(),
+        None if find_true(object, "Established").is_some() => Health::confirmed(),
         None => Health::progressing("it is not established"),
     }
 }

@@ -61,7 +61,7 @@ pub enum JobEnd {
 
 /// How far the deleted `object` had come. `None` if it is not a Job that expires.
 pub fn job_end(kind: &Kind, object: &Value) -> Option<JobEnd> {
-    let holds = |type_| conditions::find(object, type_).is_some_and(conditions::is_true);
+    let holds = |type_| conditions::find_true(object, type_).is_some();
     expires(kind, object).then(|| match (holds("Failed"), holds("Complete")) {
         (true, _) => JobEnd::Failed,
         (_, true) => JobEnd::Complete,

@@ -50,7 +50,6 @@ pub fn is_being_established(definition: &Value) -> bool {
     })
 }
 
-/// Whether the CustomResourceDefinition `definition` defines `kind`.
 pub(crate) fn defines(definition: &Value, kind: &Kind) -> bool {
     let spec = &definition["spec"];
     spec["group"] == kind.group() && spec["names"]["kind"] == kind.name()

@@ -42,7 +42,6 @@ fn pod_spec(workload: &Value) -> Option<&Value> {
     specs.find(|spec| spec["containers"].is_array())
 }
 
-/// The images of the pods of `workload`.
 pub(crate) fn images(workload: &Value) -> impl Iterator<Item = &str> {
     let lists =
         pod_spec(workload).into_iter().flat_map(|it| [&it["containers"], &it["initContainers"]]);

@@ -25,7 +25,6 @@ fn parse(value: &Value) -> Option<f64> {
     Some(number.parse::<f64>().ok()? * factor)
 }
 
-/// Whether both are the same quantity.
 pub(crate) fn are_equal(one: &Value, other: &Value) -> bool {
     parse(one).zip(parse(other)).is_some_and(|(a, b)| (a - b).abs() <= a.abs() * 1e-14)
 }

@@ -10,16 +10,15 @@ use std::{
 
 use confed_api::{Problem, Reason, Source, SourceRollout};
 use confed_bundle::{Budget, Identity, ReadError, Scopes, check_parts, digest, is_installed};
-use confed_model::{Kind, ObjectKey, ResourceVersion};
+use confed_model::{ObjectKey, ResourceVersion};
 use serde_json::Value;
 
 use super::{
     Resolver,
-    checks::{check_kind, check_source},
     items::{Selected, refusal},
 };
 use crate::{
-    Installation, Item, Lookup, Policy,
+    Item, Lookup, Policy,
     copy::{Body, from_manifest},
 };
 
@@ -30,6 +29,8 @@ fn limit(policy: &Policy) -> usize {
 
 /// Each write looks at all the other objects of its Propagation.
 const MOST_OBJECTS: usize = 5000;
+
+const EMPTY: &str = "it holds no object; to remove them all, take it out of sources";
 
 /// A ConfigMap or Secret to unpack, and the position of the entry of `spec.sources` that says so.
 struct Bundle {
@@ -67,20 +68,10 @@ impl Resolver<'_> {
 
     /// `None` if they are not known, or may not be unpacked.
     fn bundles_of(&mut self, position: usize, rule: &Source) -> Option<Vec<Bundle>> {
-        let checked = check_source(self.installation, self.policy, rule)
-            .and_then(|()| check_unpack(self.installation, self.policy, rule));
-        if let Err(problem) = checked {
-            self.plan.problems.push(problem.about(format!("sources[{position}]")));
-            return None;
-        }
-        let namespace = self.policy.owner.namespace().or(rule.namespace.as_deref())?;
-        let lookup = Lookup {
-            kind: rule.group_kind(),
-            version: "v1".into(),
-            namespace: Some(namespace.into()),
-            name: rule.name.clone(),
-            labels: rule.selector.clone().unwrap_or_default(),
-        };
+        let checked = self.check_source(rule).and_then(|()| self.check_unpack(rule));
+        self.or_report(position, checked)?;
+        let namespace = self.policy.namespace_of(rule)?;
+        let lookup = Lookup { version: "v1".into(), ..Lookup::of(rule, Some(namespace)) };
         let mut bundles = Vec::new();
         for object in self.objects(&lookup)? {
             let key = ObjectKey::of(&lookup.kind, &object)?;
@@ -109,11 +100,65 @@ impl Resolver<'_> {
         let versions: Vec<_> = bundles.iter().map(version).collect();
         match self.previous.and_then(|plan| plan.unpacked.as_ref()) {
             Some(known) if known.versions == versions => Arc::clone(known),
-            _ => {
-                let items = unpack(self.installation, self.policy, bundles);
-                Arc::new(Unpacked { versions, items })
-            }
+            _ => Arc::new(Unpacked { versions, items: self.unpack(bundles) }),
         }
+    }
+
+    fn unpack(&self, bundles: &[Bundle]) -> Result<Vec<Arc<Item>>, Problem> {
+        let policy = self.policy;
+        check_parts(bundles.iter().map(|it| (&it.key, &*it.object)))
+            .map_err(|(key, why)| Problem::new(Reason::BundleIncomplete, why).about(key))?;
+        bundles.iter().try_for_each(|bundle| check_digest(policy, bundle))?;
+        let limit = limit(policy);
+        let (mut budget, mut size) = (Budget::new(limit), 0);
+        let (mut scopes, mut objects) = (Scopes::default(), Vec::new());
+        for bundle in bundles {
+            let (rule, before) = (&policy.spec.sources[bundle.position], objects.len());
+            let listed = rule.unpack.as_ref().and_then(|unpack| unpack.kinds());
+            let mut reason = Reason::InvalidBundle;
+            let result = confed_bundle::read(&bundle.object, &mut budget, |manifest| {
+                let (object, origin) = (manifest.object, manifest.origin.to_string());
+                if !is_installed(&object) {
+                    return Ok(());
+                }
+                let identity = Identity::of(&object)
+                    .map_err(|why| ReadError::Invalid(format!("{origin}: {why}")))?;
+                let (key, kind) = (&identity.key, identity.key.kind());
+                let invalid = |why: &str| ReadError::Invalid(format!("{origin}: {key}: {why}"));
+                if kind.is_secret() && !bundle.key.kind().is_secret() {
+                    return Err(invalid("a Secret comes only out of a Secret; move it to one"));
+                }
+                if listed.as_ref().is_some_and(|listed| !listed.contains(kind)) {
+                    return Err(invalid("its kind is not in unpack.kinds"));
+                }
+                if let Err(problem) = self.check_kind(kind) {
+                    reason = problem.reason;
+                    return Err(invalid(&problem.message));
+                }
+                scopes.learn(&object);
+                let body = from_manifest(key, object, &rule.exclude_metadata)
+                    .map_err(|why| invalid(&why))?;
+                // Aliases make an object larger than its text.
+                size += body.size();
+                if size > limit || objects.len() == MOST_OBJECTS {
+                    return Err(ReadError::TooLarge(format!(
+                        "{origin}: the bundles hold more than {} MiB, or {MOST_OBJECTS} objects",
+                        limit >> 20
+                    )));
+                }
+                objects.push(Parsed { bundle, origin, identity, body });
+                Ok(())
+            });
+            let problem = match result {
+                Err(ReadError::Invalid(why)) => Problem::new(reason, why),
+                Err(ReadError::TooLarge(why)) => Problem::new(Reason::TooLarge, why),
+                // A failed `helm template` leaves an empty file, which must not prune the add-on.
+                Ok(()) if objects.len() == before => Problem::new(reason, EMPTY),
+                Ok(()) => continue,
+            };
+            return Err(problem.about(&bundle.key));
+        }
+        items(policy, &scopes, &objects)
     }
 
     /// Records that the bundles of `rule` may hold any object of its kinds, staged or not.
@@ -130,109 +175,12 @@ impl Resolver<'_> {
     }
 }
 
-fn check_unpack(
-    installation: &Installation,
-    policy: &Policy,
-    rule: &Source,
-) -> Result<(), Problem> {
-    let Some(unpack) = &rule.unpack else { return Ok(()) };
-    let invalid = |message: &str| Err(Problem::new(Reason::InvalidSource, message));
-    let shapes_one = rule.rename.is_some() || rule.keys.is_some() || rule.secret_type.is_some();
-    if !rule.group_kind().is_config() || shapes_one || rule.with_dependencies {
-        return invalid("unpack is for a ConfigMap or Secret, without as, keys or type");
-    }
-    if rule.is_per_member() {
-        return invalid("a bundle is the same for all members, so its name takes no placeholder");
-    }
-    if unpack.digest.is_some() && rule.name.is_none() {
-        return invalid("a digest pins one bundle, so it needs name instead of selector");
-    }
-    if policy.owner.namespace().is_some() {
-        if unpack.kinds.is_none() {
-            return invalid("a Propagation must say in unpack.kinds what its bundle may hold");
-        }
-    } else if rule.namespace.is_none() {
-        return invalid("give the namespace of the bundle");
-    } else if unpack.digest.is_none() && rule.namespace.as_ref() != Some(&installation.namespace) {
-        let message = format!(
-            "a ClusterPropagation unpacks only a bundle whose digest it pins, as `confed pack` writes it, or one in {}",
-            installation.namespace
-        );
-        return Err(Problem::new(Reason::SourceRefused, message));
-    }
-    let kinds = unpack.kinds().unwrap_or_default();
-    kinds.iter().try_for_each(|kind| check_kind(installation, policy, kind))
-}
-
 /// An object in a bundle, before its namespace is settled.
 struct Parsed<'a> {
     bundle: &'a Bundle,
     origin: String,
     identity: Identity,
     body: Body,
-}
-
-fn unpack(
-    installation: &Installation,
-    policy: &Policy,
-    bundles: &[Bundle],
-) -> Result<Vec<Arc<Item>>, Problem> {
-    check_parts(bundles.iter().map(|it| (&it.key, &*it.object)))
-        .map_err(|(key, why)| Problem::new(Reason::BundleIncomplete, why).about(key))?;
-    bundles.iter().try_for_each(|bundle| check_digest(policy, bundle))?;
-    let limit = limit(policy);
-    let (mut budget, mut size) = (Budget::new(limit), 0);
-    let (mut scopes, mut objects) = (Scopes::default(), Vec::new());
-    for bundle in bundles {
-        let (rule, before) = (&policy.spec.sources[bundle.position], objects.len());
-        let listed = rule.unpack.as_ref().and_then(|unpack| unpack.kinds());
-        let mut reason = Reason::InvalidBundle;
-        let result = confed_bundle::read(&bundle.object, &mut budget, |manifest| {
-            let (object, origin) = (manifest.object, manifest.origin.to_string());
-            if !is_installed(&object) {
-                return Ok(());
-            }
-            let identity = Identity::of(&object)
-                .map_err(|why| ReadError::Invalid(format!("{origin}: {why}")))?;
-            let (key, kind) = (&identity.key, identity.key.kind());
-            let invalid = |why: &str| ReadError::Invalid(format!("{origin}: {key}: {why}"));
-            if kind.is_secret() && !bundle.key.kind().is_secret() {
-                return Err(invalid("a Secret comes only out of a Secret; move it to one"));
-            }
-            if listed.as_ref().is_some_and(|listed| !listed.contains(kind)) {
-                return Err(invalid("its kind is not in unpack.kinds"));
-            }
-            if let Err(problem) = check_kind(installation, policy, kind) {
-                reason = problem.reason;
-                return Err(invalid(&problem.message));
-            }
-            scopes.learn(&object);
-            let body =
-                from_manifest(key, object, &rule.exclude_metadata).map_err(|why| invalid(&why))?;
-            // Aliases make an object larger than its text.
-            size += body.size();
-            if size > limit || objects.len() == MOST_OBJECTS {
-                return Err(ReadError::TooLarge(format!(
-                    "{origin}: the bundles hold more than {} MiB, or {MOST_OBJECTS} objects",
-                    limit >> 20
-                )));
-            }
-            objects.push(Parsed { bundle, origin, identity, body });
-            Ok(())
-        });
-        let problem = match result {
-            Err(ReadError::Invalid(why)) => Problem::new(reason, why),
-            Err(ReadError::TooLarge(why)) => Problem::new(Reason::TooLarge, why),
-            // A failed `helm template` leaves an empty file, which must not prune the add-on.
-            Ok(()) if objects.len() == before => Problem::new(
-                reason,
-                "it holds no object; to remove them all, take it out of sources",
-            ),
-            Ok(()) => continue,
-        };
-        return Err(problem.about(&bundle.key));
-    }
-    items(policy, &scopes, &objects)
 }
 
 fn check_digest(policy: &Policy, bundle: &Bundle) -> Result<(), Problem> {
@@ -285,7 +233,7 @@ fn locate(
     home: &str,
     written: &ObjectKey,
 ) -> Result<ObjectKey, &'static str> {
-    let (kind, given): (&Kind, _) = (written.kind(), written.namespace());
+    let (kind, given) = (written.kind(), written.namespace());
     let is_confined = policy.owner.namespace().is_some();
     // A wrong guess writes nothing: the client refuses a key that does not fit the member's scope.
     let is_namespaced = scopes.is_namespaced(kind).unwrap_or(is_confined || !given.is_empty());

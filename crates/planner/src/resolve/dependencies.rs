@@ -55,9 +55,8 @@ impl Resolver<'_> {
                 }
                 Some([object, ..]) => self.insert(self.item(&source, object, None)),
             }
-            workload
-                .needs
-                .push(Selected { policy: self.policy, source: &source, position: None }.key());
+            let selected = Selected { policy: self.policy, source: &source, position: None };
+            workload.needs.push(selected.key());
         }
     }
 }

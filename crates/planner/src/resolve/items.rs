@@ -87,6 +87,10 @@ impl Selected<'_> {
         item
     }
 
+    pub(super) fn failed(self, problem: Problem) -> Arc<Item> {
+        Arc::new(self.with_body(Err(problem)))
+    }
+
     pub(super) fn with_body(self, body: Result<Body, Problem>) -> Item {
         let version = self.policy.source(self.position).map_or("v1", Source::version);
         let body = body.map_err(|problem| problem.about(self.source));

@@ -8,7 +8,7 @@ use std::{
 use confed_api::{Problem, Reason, Source};
 use confed_model::ObjectKey;
 
-use super::{Resolver, checks::check_source, items::Selected};
+use super::{Resolver, checks::invalid, items::Selected};
 use crate::{
     Item, Lookup, Member, MemberParts,
     copy::{Substitution, matches_glob},
@@ -23,27 +23,18 @@ impl Resolver<'_> {
         let mut items = Vec::new();
         for (position, rule) in rules {
             let members = self.host.members();
-            let namespace = policy.owner.namespace().or(rule.namespace.as_deref());
+            let namespace = policy.namespace_of(rule);
             // Also if the entry is refused or unread, since the selectors beside it go on.
-            self.withhold(position, rule, namespace, members.as_deref().unwrap_or_default());
-            let checked = check_source(self.installation, policy, rule).and_then(|()| check(rule));
+            self.withhold(position, rule, members.as_deref().unwrap_or_default());
+            let checked = self.check_source(rule).and_then(|()| check(rule));
             let members = checked.and_then(|()| {
                 let message = "its name differs by member, and the members cannot be listed";
                 members.ok_or_else(|| Problem::new(Reason::SourceUnreadable, message))
             });
-            let parts = match members {
-                Ok(members) => self.parts(position, rule, namespace, &members),
-                Err(problem) => {
-                    self.plan.problems.push(problem.about(format!("sources[{position}]")));
-                    None
-                }
-            };
-            match parts {
-                Some(parts) => items.extend(self.group(position, rule, namespace, parts)),
-                None => {
-                    // Without `as`, its copies may have any name.
-                    self.add_unread(&Source { name: None, ..rule.clone() }, namespace)
-                }
+            match self.or_report(position, members).and_then(|it| self.parts(position, rule, &it)) {
+                Some(parts) => items.extend(self.group(position, rule, parts)),
+                // Without `as`, its copies may have any name.
+                None => self.add_unread(&Source { name: None, ..rule.clone() }, namespace),
             }
             self.plan.overlaps = true;
         }
@@ -54,20 +45,14 @@ impl Resolver<'_> {
     ///
     /// A selector skips those of the known `members`. Any other may be that of a member which has
     /// left or is yet to join, or be meant for all, so a person has to say.
-    fn withhold(
-        &mut self,
-        position: usize,
-        rule: &Source,
-        namespace: Option<&str>,
-        members: &[Member],
-    ) {
+    fn withhold(&mut self, position: usize, rule: &Source, members: &[Member]) {
         let (policy, template) = (self.policy, rule.name.as_deref().unwrap_or_default());
         let (kind, glob) = (rule.group_kind(), glob_of(template));
         let private: HashSet<_> = members.iter().flat_map(|it| name_in(template, it)).collect();
         self.items.retain(|_, item| {
             let (source, entry) = (&item.source, policy.source(item.rule()));
             let may_be_private = *source.kind() == kind
-                && namespace.is_none_or(|namespace| namespace == source.namespace())
+                && policy.namespace_of(rule).is_none_or(|it| it == source.namespace())
                 && item.bundle.is_none()
                 && entry.is_none_or(|entry| entry.name.is_none())
                 && matches_glob(&glob, source.name());
@@ -86,29 +71,20 @@ impl Resolver<'_> {
     }
 
     /// The item of each placed member. `None` while one of their sources has not been read.
-    fn parts(
-        &mut self,
-        position: usize,
-        rule: &Source,
-        namespace: Option<&str>,
-        members: &[Member],
-    ) -> Option<MemberParts> {
+    fn parts(&mut self, position: usize, rule: &Source, members: &[Member]) -> Option<MemberParts> {
         let (policy, template) = (self.policy, rule.name.as_deref().unwrap_or_default());
-        let key_of =
-            |name: &str| ObjectKey::new(rule.group_kind(), namespace.unwrap_or_default(), name);
+        let namespace = policy.namespace_of(rule);
         let (mut parts, mut are_read) = (MemberParts::new(), true);
         for member in members {
             if !policy.spec.placement.matches(member.name.as_str(), &member.labels) {
                 continue;
             }
             let name = name_in(template, member);
-            let source = key_of(name.as_deref().unwrap_or(template));
+            let source = self.source_key(rule, name.as_deref().unwrap_or(template));
             let selected = Selected { policy, source: &source, position: Some(position) };
-            let found = name.map(|name| {
-                let (kind, version) = (rule.group_kind(), rule.version().into());
-                let (namespace, labels) = (namespace.map(Into::into), Default::default());
-                self.objects(&Lookup { kind, version, namespace, name: Some(name), labels })
-            });
+            let lookup =
+                name.map(|name| Lookup { name: Some(name), ..Lookup::of(rule, namespace) });
+            let found = lookup.map(|lookup| self.objects(&lookup));
             let mut part = match found.as_ref().map(|objects| objects.as_deref()) {
                 Ok(Some([object, ..]))
                     if ObjectKey::of(source.kind(), object).as_ref() == Some(&source) =>
@@ -119,17 +95,17 @@ impl Resolver<'_> {
                 Ok(Some([_, ..])) => {
                     let message =
                         "its kind's scope differs; give namespace only for a namespaced kind";
-                    Arc::new(selected.with_body(Err(Problem::new(Reason::InvalidSource, message))))
+                    selected.failed(Problem::new(Reason::InvalidSource, message))
                 }
                 Ok(Some([])) => {
                     let message = "it does not exist on the host; the member's copy stays as it is";
-                    Arc::new(selected.with_body(Err(Problem::new(Reason::SourceMissing, message))))
+                    selected.failed(Problem::new(Reason::SourceMissing, message))
                 }
                 Ok(None) => {
                     are_read = false;
                     continue;
                 }
-                Err(problem) => Arc::new(selected.with_body(Err(problem.clone()))),
+                Err(problem) => selected.failed(problem.clone()),
             };
             // It is this member's problem, and not the plan's.
             if let Err(Problem { reason, message, .. }) = &part.body {
@@ -142,18 +118,11 @@ impl Resolver<'_> {
     }
 
     /// One item for each key that the copies have: with `as`, one for all members.
-    fn group(
-        &self,
-        position: usize,
-        rule: &Source,
-        namespace: Option<&str>,
-        parts: MemberParts,
-    ) -> Vec<Item> {
+    fn group(&self, position: usize, rule: &Source, parts: MemberParts) -> Vec<Item> {
         let mut by_source = BTreeMap::<_, MemberParts>::new();
         for (member, part) in parts {
             let template = rule.name.as_deref().filter(|_| rule.rename.is_some());
-            let name = template.unwrap_or(part.source.name());
-            let source = ObjectKey::new(rule.group_kind(), namespace.unwrap_or_default(), name);
+            let source = self.source_key(rule, template.unwrap_or(part.source.name()));
             by_source.entry(source).or_default().insert(member, part);
         }
         let items = by_source.into_iter().map(|(source, parts)| {
@@ -164,6 +133,10 @@ impl Resolver<'_> {
             item
         });
         items.collect()
+    }
+
+    fn source_key(&self, rule: &Source, name: &str) -> ObjectKey {
+        ObjectKey::new(rule.group_kind(), self.policy.namespace_of(rule).unwrap_or_default(), name)
     }
 }
 
@@ -180,7 +153,7 @@ fn check(rule: &Source) -> Result<(), Problem> {
     } else {
         return Ok(());
     };
-    Err(Problem::new(Reason::InvalidSource, message))
+    invalid(message)
 }
 
 /// `template` with a `*` for each placeholder.

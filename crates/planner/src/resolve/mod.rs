@@ -18,7 +18,7 @@ use serde_json::Value;
 
 pub(crate) use self::{bundles::Unpacked, items::rebuild};
 use self::{
-    checks::{check_source, invalid_selectors},
+    checks::{invalid, invalid_selectors},
     items::{Selected, is_skipped, is_staged, refusal},
 };
 use crate::{
@@ -58,7 +58,7 @@ pub fn resolve(
     let mut resolver = Resolver { installation, policy, host, previous, plan, items, used, meter };
     resolver.plan.namespace_labels = resolver.namespace_labels();
     for (position, source) in policy.spec.sources.iter().enumerate() {
-        if source.unpack.is_none() {
+        if source.unpack.is_none() && !source.is_per_member() {
             resolver.add_source(position, source);
         }
     }
@@ -108,43 +108,29 @@ impl Resolver<'_> {
     }
 
     fn add_source(&mut self, position: usize, rule: &Source) {
-        if rule.is_per_member() {
-            return;
-        }
         if let Some(first) = self.policy.spec.sources[..position].iter().position(|it| it == rule) {
             let matches = self.plan.matched_sources.contains(&first);
             return self.plan.matched_sources.extend(matches.then_some(position));
         }
-        let namespaces = match check_source(self.installation, self.policy, rule) {
-            Ok(()) => self.namespaces_of(rule),
-            Err(problem) => {
-                self.plan.problems.push(problem.about(format!("sources[{position}]")));
-                None
-            }
-        };
-        let Some(namespaces) = namespaces else {
+        let checked = self.or_report(position, self.check_source(rule));
+        let Some(namespaces) = checked.and_then(|()| self.namespaces_of(rule)) else {
             return self.add_unread(rule, self.policy.owner.namespace());
         };
         for namespace in namespaces {
-            let lookup = Lookup {
-                kind: rule.group_kind(),
-                version: rule.version().into(),
-                namespace,
-                name: rule.name.clone(),
-                labels: rule.selector.clone().unwrap_or_default(),
-            };
-            match self.objects(&lookup) {
-                Some(objects) => self.add_objects(position, rule, &lookup, &objects),
-                None => self.add_unread(rule, lookup.namespace.as_deref()),
-            }
+            self.add_objects(position, rule, &Lookup::of(rule, namespace.as_deref()));
         }
+    }
+
+    /// The value of `result`. An error is recorded against the entry at `position` in `spec.sources`.
+    fn or_report<T>(&mut self, position: usize, result: Result<T, Problem>) -> Option<T> {
+        let about = |problem: Problem| problem.about(format!("sources[{position}]"));
+        result.map_err(|problem| self.plan.problems.push(about(problem))).ok()
     }
 
     /// The namespaces to read, in which `None` is the cluster scope. `None` if they are not known.
     fn namespaces_of(&mut self, rule: &Source) -> Option<Vec<Option<String>>> {
         let Some(labels) = rule.namespace_selector.clone() else {
-            let namespace = self.policy.owner.namespace().or(rule.namespace.as_deref());
-            return Some(vec![namespace.map(Into::into)]);
+            return Some(vec![self.policy.namespace_of(rule).map(Into::into)]);
         };
         let (kind, version) = (Kind::namespace(), "v1".into());
         let found = self.objects(&Lookup { kind, version, namespace: None, name: None, labels })?;
@@ -171,13 +157,10 @@ impl Resolver<'_> {
         None
     }
 
-    fn add_objects(
-        &mut self,
-        position: usize,
-        rule: &Source,
-        lookup: &Lookup,
-        objects: &[Arc<Value>],
-    ) {
+    fn add_objects(&mut self, position: usize, rule: &Source, lookup: &Lookup) {
+        let Some(objects) = self.objects(lookup) else {
+            return self.add_unread(rule, lookup.namespace.as_deref());
+        };
         let namespace = lookup.namespace.as_deref().unwrap_or_default();
         // Across namespaces, a name is a filter: no one namespace has to have it.
         let required = rule.name.as_ref().filter(|_| rule.namespace_selector.is_none());
@@ -187,7 +170,7 @@ impl Resolver<'_> {
             self.add_missing(&source, Some(position), message);
             self.add_unread_dependencies(rule, lookup.namespace.as_deref());
         }
-        for object in objects {
+        for object in &objects {
             if self.meter.is_exceeded(namespace) {
                 return;
             }
@@ -197,9 +180,7 @@ impl Resolver<'_> {
                     "" => "is namespaced; give namespace or namespaceSelector",
                     _ => "is cluster-scoped; it needs a ClusterPropagation, and no namespace",
                 };
-                let problem =
-                    Problem::new(Reason::InvalidSource, format!("{} {remedy}", lookup.kind));
-                self.plan.problems.push(problem.about(format!("sources[{position}]")));
+                self.or_report(position, invalid(&format!("{} {remedy}", lookup.kind)));
                 return self.add_unread(rule, None);
             }
             if (required.is_none() && self.why_never_copied(&source, object).is_some())
@@ -227,7 +208,7 @@ impl Resolver<'_> {
     fn item(&self, source: &ObjectKey, object: &Arc<Value>, position: Option<usize>) -> Arc<Item> {
         let selected = Selected { policy: self.policy, source, position };
         if let Some(why) = self.why_never_copied(source, object) {
-            return Arc::new(selected.with_body(Err(refusal(why))));
+            return selected.failed(refusal(why));
         }
         let built_from = BuiltFrom { rule: position, version: ResourceVersion::of(object) };
         let known = self.previous.and_then(|plan| plan.item(&selected.key()));
@@ -238,8 +219,7 @@ impl Resolver<'_> {
 
     fn add_missing(&mut self, source: &ObjectKey, position: Option<usize>, message: &str) {
         let selected = Selected { policy: self.policy, source, position };
-        let problem = Problem::new(Reason::SourceMissing, message);
-        self.insert(Arc::new(selected.with_body(Err(problem))));
+        self.insert(selected.failed(Problem::new(Reason::SourceMissing, message)));
     }
 
     /// Records that `rule` could not be read in `namespace`, or in any namespace.

@@ -60,10 +60,8 @@ impl Write {
     /// A dry run that shows what creating the copy afresh would give. It needs a name that is free.
     pub fn fresh_create(&self) -> Operation {
         let key = self.key();
-        let mut object = self
-            .update
-            .as_ref()
-            .map_or_else(|| self.fresh_object(), |update| self.updated_object(update));
+        let updated = self.update.as_ref().map(|update| self.updated_object(update));
+        let mut object = updated.unwrap_or_else(|| self.fresh_object());
         let name = dry_run_name(key);
         object["metadata"]["name"] = name.as_str().into();
         object["metadata"]["resourceVersion"].take();
@@ -81,18 +79,18 @@ impl Write {
         serde_json::from_str(&text).unwrap_or_default()
     }
 
-    /// The trust in the copy, if it already equals the `reply` to a dry run.
+    /// The verification of the copy, if it already equals the `reply` to a dry run.
     pub fn confirmed_by(&self, reply: &Value) -> Option<Verification> {
         self.confirmed_as(&self.own_part(reply), reply)
     }
 
-    /// The trust in the copy, if it already holds what [`matching`](Self::matching) found.
+    /// The verification of the copy, if it already holds what [`matching`](Self::matching) found.
     pub fn confirmed(&self) -> Option<Verification> {
         let admitted = self.update.as_ref()?.admitted.as_ref()?;
         self.confirmed_as(admitted, admitted)
     }
 
-    /// The trust in a copy that cannot be updated to what was asked for, although nobody has touched it:
+    /// The verification of a copy that cannot be updated to what was asked for, although nobody has touched it:
     /// confed still holds just the fields that it holds in `fresh`, in the same order. Admission that depends on the name explains the difference.
     pub fn confirmed_as_untouched(&self, fresh: &Value) -> Option<Verification> {
         let update =

@@ -59,7 +59,9 @@ pub struct Write {
 }
 
 /// What an update knows of the copy that it changes.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+// The rest may hold a Secret's values.
+#[debug("Update({seen:?})")]
 struct Update {
     seen: Observed,
     /// The copy as it was just read, where others have a share in it.
@@ -76,13 +78,6 @@ struct Update {
     replace: bool,
     /// It is a Secret whose values are the member's.
     is_filled: bool,
-}
-
-/// Leaves the object out, since it may be a Secret.
-impl std::fmt::Debug for Update {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Update").field(&self.seen).finish()
-    }
 }
 
 impl Update {
@@ -246,14 +241,12 @@ impl Write {
 
     /// What a person can do about a copy that cannot be updated, and has no [`replacement`](Self::replacement).
     pub fn remedy(&self) -> &'static str {
-        match is_protected(self.kind()) {
-            false if self.would_delete_claims() => {
-                "the copy stays as it is, since a successor with fewer replicas and `whenScaled: Delete` would delete claims"
-            }
-            true => "the copy stays as it is, since confed never deletes this kind",
-            false => {
-                "the copy stays as it is; `replace: true` on its source lets confed recreate it"
-            }
+        if is_protected(self.kind()) {
+            "the copy stays as it is, since confed never deletes this kind"
+        } else if self.would_delete_claims() {
+            "the copy stays as it is, since a successor with fewer replicas and `whenScaled: Delete` would delete claims"
+        } else {
+            "the copy stays as it is; `replace: true` on its source lets confed recreate it"
         }
     }
 
