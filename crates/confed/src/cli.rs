@@ -67,7 +67,6 @@ impl Cli {
         Self::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
     }
 
-    /// Runs the chosen command.
     pub(crate) fn run(self) -> anyhow::Result<Exit> {
         let globals = &self.globals;
         match self.command {

@@ -10,7 +10,7 @@ use confed_model::{Action, Operation};
 use confed_planner::Policy;
 use serde_json::{Value, json};
 
-use crate::{kubeconfig, print};
+use crate::{kubeconfig, parse, print};
 
 /// Flags that are accepted anywhere on the command line.
 #[derive(Debug, clap::Args)]
@@ -25,11 +25,11 @@ pub(crate) struct Globals {
     context: Option<String>,
 
     /// The namespace of a Propagation or a source [default: the context's]
-    #[arg(short, long, global = true, value_name = "NAME", value_parser = dns_label)]
+    #[arg(short, long, global = true, value_name = "NAME", value_parser = parse::dns_label)]
     namespace: Option<String>,
 
     /// The operator's namespace on the host
-    #[arg(long, global = true, value_name = "NAME", value_parser = dns_label)]
+    #[arg(long, global = true, value_name = "NAME", value_parser = parse::dns_label)]
     #[arg(env = "CONFED_NAMESPACE", default_value = "confed-system")]
     pub(crate) confed_namespace: String,
 }
@@ -139,21 +139,4 @@ pub(crate) fn installation(
     let mut installation = published.unwrap_or_else(|| Installation::new("default", namespace, []));
     installation.federation = federation.cloned().unwrap_or(installation.federation);
     installation
-}
-
-/// Parses a federation's name, which must leave room for the prefixes that confed gives it.
-pub(crate) fn federation_name(text: &str) -> Result<String, String> {
-    if text.len() > 50 {
-        return Err("it may have at most 50 characters".to_owned());
-    }
-    dns_label(text)
-}
-
-pub(crate) fn dns_label(text: &str) -> Result<String, String> {
-    let valid = (1..=63).contains(&text.len())
-        && text.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'))
-        && text.trim_matches('-') == text;
-    valid.then(|| text.to_owned()).ok_or_else(|| {
-        "use up to 63 lower-case letters, digits and '-', with no '-' at either end".to_owned()
-    })
 }

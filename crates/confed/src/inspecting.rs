@@ -7,8 +7,8 @@ use confed_model::{Kind, ObjectKey, Owner};
 use confed_planner::{Installation, Policy};
 
 use crate::{
-    context::{Context, federation_name, installation},
-    duration, print,
+    context::{Context, installation},
+    parse, print,
 };
 
 /// How to look into the members.
@@ -20,12 +20,12 @@ pub(crate) struct InspectFlags {
     pub(crate) timeout: GoDuration,
 
     /// The installation's name [default: the operator's, or "default"]
-    #[arg(long, value_name = "NAME", value_parser = federation_name)]
+    #[arg(long, value_name = "NAME", value_parser = parse::federation_name)]
     pub(crate) federation: Option<String>,
 }
 
 fn parse_timeout(text: &str) -> Result<GoDuration, String> {
-    let timeout = duration::parse(text)?;
+    let timeout = parse::duration(text)?;
     match timeout.get().as_millis() {
         1..=86_400_000 => Ok(timeout),
         _ => Err("give from 1ms to 24h, such as 30s".into()),

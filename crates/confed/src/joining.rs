@@ -7,15 +7,15 @@ use confed_model::Kind;
 use confed_planner::Installation;
 
 use crate::{
-    context::{Context, federation_name, installation},
-    print,
+    context::{Context, installation},
+    parse, print,
 };
 
 /// Flags that say which installation members are joined to.
 #[derive(Debug, clap::Args)]
 pub(crate) struct InstallationFlags {
     /// The installation's name [default: the operator's, or "default"]
-    #[arg(long, value_name = "NAME", value_parser = federation_name)]
+    #[arg(long, value_name = "NAME", value_parser = parse::federation_name)]
     federation: Option<String>,
 
     /// A kind to allow besides ConfigMap and Secret, such as Deployment.apps; may be repeated

@@ -4,7 +4,6 @@ mod cli;
 mod commands;
 mod confirm;
 mod context;
-mod duration;
 mod exit;
 mod inspecting;
 mod interrupt;
@@ -12,6 +11,7 @@ mod joining;
 mod kubeconfig;
 mod object_name;
 mod output;
+mod parse;
 mod print;
 #[cfg(test)]
 mod reference;

@@ -82,12 +82,10 @@ pub(crate) fn note(text: impl Display) {
     to_stderr(&[(Tone::Plain, &text.to_string())]);
 }
 
-/// Warns on standard error.
 pub(crate) fn warning(text: impl Display) {
     to_stderr(&[(Tone::Warning, "warning: "), (Tone::Plain, &text.to_string())]);
 }
 
-/// Reports an error on standard error.
 pub(crate) fn error(text: impl Display) {
     to_stderr(&[(Tone::Bad, "error: "), (Tone::Plain, &text.to_string())]);
 }

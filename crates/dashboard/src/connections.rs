@@ -3,11 +3,7 @@
 //! A limit on all connections would let any user of the machine use it up. Here the limit is on
 //! anonymous connections alone, and the oldest of them is closed to make room for a new one.
 
-use std::{
-    cell::{Cell, RefCell},
-    collections::BTreeMap,
-    time::Duration,
-};
+use std::{cell::RefCell, collections::BTreeMap, time::Duration};
 
 use futures::{
     StreamExt,
@@ -21,30 +17,11 @@ const MOST_ANONYMOUS: usize = 128;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 /// The connections that have not shown the secret, oldest first.
-#[derive(Default)]
-struct Anonymous {
-    accepted: Cell<u64>,
-    open: RefCell<BTreeMap<u64, AbortHandle>>,
-}
+type Anonymous = RefCell<BTreeMap<usize, AbortHandle>>;
 
-impl Anonymous {
-    fn add(&self, handle: AbortHandle) -> u64 {
-        if self.open.borrow().len() >= MOST_ANONYMOUS {
-            self.close_oldest();
-        }
-        let id = self.accepted.replace(self.accepted.get() + 1);
-        self.open.borrow_mut().insert(id, handle);
-        id
-    }
-
-    fn close_oldest(&self) {
-        if let Some((_, handle)) = self.open.borrow_mut().pop_first() {
-            handle.abort();
-        }
-    }
-
-    fn remove(&self, id: u64) {
-        self.open.borrow_mut().remove(&id);
+fn close_oldest(anonymous: &Anonymous) {
+    if let Some((_, handle)) = anonymous.borrow_mut().pop_first() {
+        handle.abort();
     }
 }
 
@@ -53,12 +30,16 @@ impl Anonymous {
 pub(crate) async fn serve(listener: &TcpListener, handle: impl AsyncFn(TcpStream, &dyn Fn())) {
     let (anonymous, handle) = (&Anonymous::default(), &handle);
     let sockets = stream::repeat(()).then(|()| accept(listener, anonymous));
-    let serving = sockets.for_each_concurrent(None, |socket| {
+    let serving = sockets.enumerate().for_each_concurrent(None, |(id, socket)| {
+        if anonymous.borrow().len() >= MOST_ANONYMOUS {
+            close_oldest(anonymous);
+        }
         let (abort, registration) = AbortHandle::new_pair();
-        let id = anonymous.add(abort);
+        anonymous.borrow_mut().insert(id, abort);
         async move {
-            _ = Abortable::new(handle(socket, &|| anonymous.remove(id)), registration).await;
-            anonymous.remove(id);
+            let forget = || drop(anonymous.borrow_mut().remove(&id));
+            _ = Abortable::new(handle(socket, &forget), registration).await;
+            forget();
         }
     });
     serving.await;
@@ -72,7 +53,7 @@ async fn accept(listener: &TcpListener, anonymous: &Anonymous) -> TcpStream {
             Ok((socket, _)) => return socket,
             // Out of file descriptors, until a connection ends.
             Err(_) => {
-                anonymous.close_oldest();
+                close_oldest(anonymous);
                 tokio::time::sleep(ACCEPT_RETRY).await;
             }
         }

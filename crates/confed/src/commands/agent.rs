@@ -15,8 +15,7 @@ use tokio::net::TcpListener;
 use tracing::Level;
 use tracing_subscriber::{Registry, filter::Targets, fmt, layer::SubscriberExt};
 
-use super::operator::address;
-use crate::{context::Globals, exit::Exit, interrupt};
+use crate::{context::Globals, exit::Exit, interrupt, parse};
 
 /// Run the agent, which connects a member to a host that cannot dial it
 ///
@@ -34,7 +33,7 @@ pub(crate) struct Args {
     token_file: PathBuf,
 
     /// Where to serve /healthz and /readyz [default: nowhere]
-    #[arg(long, value_name = "ADDR:PORT", value_parser = address)]
+    #[arg(long, value_name = "ADDR:PORT", value_parser = parse::address)]
     listen: Option<SocketAddr>,
 
     /// Where to reach the operator [default: the token's URL]

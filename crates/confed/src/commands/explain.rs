@@ -53,8 +53,8 @@ pub(crate) struct Args {
 impl Args {
     pub(crate) async fn run(self, globals: &Globals) -> anyhow::Result<Exit> {
         let context = globals.connect().await?;
-        let (explanation, limit) = self.answer(&context).await?;
-        limit.iter().for_each(print::note);
+        let (explanation, caveat) = self.answer(&context).await?;
+        caveat.iter().for_each(print::note);
         match self.output {
             Some(format) => format.print(&explanation)?,
             None => show(&explanation),
@@ -75,8 +75,8 @@ impl Args {
     ) -> anyhow::Result<(Explanation, Option<String>)> {
         match self.read_members(context).await {
             Err(error) if matches!(error.downcast_ref(), Some(Error::Forbidden(_))) => {
-                let limit = format!("{error}, so this is what the stored statuses tell");
-                Ok((self.read_statuses(context).await?, Some(limit)))
+                let caveat = format!("{error}, so this is what the stored statuses tell");
+                Ok((self.read_statuses(context).await?, Some(caveat)))
             }
             explanation => Ok((explanation?, None)),
         }

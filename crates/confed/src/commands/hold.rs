@@ -16,10 +16,9 @@ use tokio::time::{Instant, sleep};
 use super::rollout::{ANSWER, ATTEMPTS, UNANSWERED};
 use crate::{
     context::{Context, Globals},
-    duration,
     exit::Exit,
     object_name::ObjectName,
-    print,
+    parse, print,
 };
 
 const POLL: Duration = Duration::from_millis(100);
@@ -59,7 +58,7 @@ pub(crate) struct Args {
 }
 
 fn parse_length(text: &str) -> Result<GoDuration, String> {
-    let length = duration::parse(text)?;
+    let length = parse::duration(text)?;
     let is_long_enough = length.get() >= Duration::from_secs(1);
     is_long_enough.then_some(length).ok_or_else(|| "give at least 1s; --release ends a hold".into())
 }

@@ -4,13 +4,7 @@ use confed_api::GoDuration;
 use confed_enroll::InviteOptions;
 use confed_tunnel::TunnelUrl;
 
-use super::join::label;
-use crate::{
-    context::{Globals, dns_label},
-    duration,
-    exit::Exit,
-    print,
-};
+use crate::{context::Globals, exit::Exit, parse, print};
 
 /// Register a member that dials in, and print a token for its agent
 ///
@@ -36,17 +30,17 @@ pub(crate) struct Args {
     url: TunnelUrl,
 
     /// A label for placements to select; may be repeated
-    #[arg(long = "label", value_name = "KEY=VALUE", value_delimiter = ',', value_parser = label)]
+    #[arg(long = "label", value_name = "KEY=VALUE", value_delimiter = ',', value_parser = parse::label)]
     labels: Vec<(String, String)>,
 
     /// Work in this namespace alone, as memberNamespaces in the agent's chart; may be repeated
     /// [default: as before, or the whole cluster]
     #[arg(long = "member-namespace", value_name = "NAME", value_delimiter = ',', num_args = 1..)]
-    #[arg(value_parser = dns_label)]
+    #[arg(value_parser = parse::dns_label)]
     member_namespaces: Vec<String>,
 
     /// How long the token can be used
-    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = duration::parse)]
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = parse::duration)]
     token_lifetime: GoDuration,
 
     /// Shut out the member's present agent now, and not once the new token is used

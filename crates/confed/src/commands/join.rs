@@ -7,10 +7,10 @@ use confed_enroll::{Credentials, JoinOptions, Joined};
 use confed_inspect::Leader;
 
 use crate::{
-    context::{Context, Globals, dns_label},
-    duration,
+    context::{Context, Globals},
     exit::Exit,
     joining::InstallationFlags,
+    parse,
     print::{self, Tone},
 };
 
@@ -45,7 +45,7 @@ pub(crate) struct Args {
     member_context: Option<String>,
 
     /// A label for placements to select; may be repeated
-    #[arg(long = "label", value_name = "KEY=VALUE", value_delimiter = ',', value_parser = label)]
+    #[arg(long = "label", value_name = "KEY=VALUE", value_delimiter = ',', value_parser = parse::label)]
     labels: Vec<(String, String)>,
 
     #[command(flatten)]
@@ -54,7 +54,7 @@ pub(crate) struct Args {
     /// Grant rights in this namespace alone, and take away those elsewhere; may be repeated
     /// [default: as before, or the whole cluster]
     #[arg(long = "member-namespace", value_name = "NAME", value_delimiter = ',', num_args = 1..)]
-    #[arg(value_parser = dns_label)]
+    #[arg(value_parser = parse::dns_label)]
     member_namespaces: Vec<String>,
 
     /// Keep confed's traffic in a priority level of its own in the member
@@ -89,11 +89,11 @@ pub(crate) struct Args {
 
     /// How long a token lasts; the operator renews it after a third of that [default: 720h]
     #[arg(long, value_name = "DURATION", conflicts_with = "keep_credentials")]
-    #[arg(value_parser = duration::parse)]
+    #[arg(value_parser = parse::duration)]
     token_lifetime: Option<GoDuration>,
 
     /// How long to wait for the member to be Ready; 0 does not wait
-    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = duration::parse)]
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = parse::duration)]
     timeout: GoDuration,
 }
 
@@ -150,22 +150,12 @@ async fn report_readiness(
         print::note(format_args!("no operator runs in {namespace} yet; {name} waits for one"));
         return Ok(Exit::Success);
     }
-    let (tone, state, exit) =
-        match confed_enroll::await_ready(&context.host, name, joined, timeout.get()).await? {
-            Some(ready) if ready.is_true() => (Tone::Good, "Ready".to_owned(), Exit::Success),
-            Some(it) => {
-                (Tone::Bad, format!("not Ready ({}): {}", it.reason, it.message), Exit::Negative)
-            }
-            None => {
-                let state = format!("not Ready: no operator has looked at it in {timeout}");
-                (Tone::Warning, state, Exit::Negative)
-            }
-        };
+    let ready = confed_enroll::await_ready(&context.host, name, joined, timeout.get()).await?;
+    let (tone, state) = match ready {
+        Some(ready) if ready.is_true() => (Tone::Good, "Ready".to_owned()),
+        Some(it) => (Tone::Bad, format!("not Ready ({}): {}", it.reason, it.message)),
+        None => (Tone::Warning, format!("not Ready: no operator has looked at it in {timeout}")),
+    };
     print::spans(&[(Tone::Plain, name), (Tone::Plain, " is "), (tone, &state)]);
-    Ok(exit)
-}
-
-pub(super) fn label(text: &str) -> Result<(String, String), &'static str> {
-    let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
-    pair.map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("write it as KEY=VALUE")
+    Ok(if tone == Tone::Good { Exit::Success } else { Exit::Negative })
 }

@@ -12,11 +12,7 @@ use confed_model::Kind;
 use confed_operator::Options;
 use confed_planner::Installation;
 
-use crate::{
-    context::{Globals, federation_name},
-    exit::Exit,
-    print,
-};
+use crate::{context::Globals, exit::Exit, parse, print};
 
 /// No ConfigMap holds more.
 const LARGEST_FILE: u64 = 1 << 20;
@@ -35,15 +31,15 @@ Examples:
   confed operator --check-settings settings.yaml")]
 pub(crate) struct Args {
     /// Where to serve /metrics, /healthz and /readyz
-    #[arg(long, value_name = "ADDR:PORT", default_value = "0.0.0.0:8080", value_parser = address)]
+    #[arg(long, value_name = "ADDR:PORT", default_value = "0.0.0.0:8080", value_parser = parse::address)]
     listen: SocketAddr,
 
     /// Where to accept the tunnels of agents, which may face the internet [default: nowhere]
-    #[arg(long, value_name = "ADDR:PORT", value_parser = address)]
+    #[arg(long, value_name = "ADDR:PORT", value_parser = parse::address)]
     tunnel_listen: Option<SocketAddr>,
 
     /// The installation's name, which marks its copies
-    #[arg(long, value_name = "NAME", default_value = "default", value_parser = federation_name)]
+    #[arg(long, value_name = "NAME", default_value = "default", value_parser = parse::federation_name)]
     federation: String,
 
     /// A kind to allow besides ConfigMap and Secret, such as Deployment.apps; may be repeated
@@ -81,14 +77,4 @@ fn check_settings(file: &Path) -> anyhow::Result<Exit> {
             .map_err(|cause| anyhow!("{}: {cause}", file.display()))?;
     print::line(format!("# version {version}\n{changes}").trim_end());
     Ok(Exit::Success)
-}
-
-/// Also takes `:8080` and `localhost:8080`, as Go programs do.
-pub(super) fn address(text: &str) -> Result<SocketAddr, &'static str> {
-    let parsed = match text.rsplit_once(':') {
-        Some(("", port)) => format!("0.0.0.0:{port}").parse(),
-        Some(("localhost", port)) => format!("127.0.0.1:{port}").parse(),
-        _ => text.parse(),
-    };
-    parsed.map_err(|_| "give an IP address and a port, such as 127.0.0.1:8080 or [::]:8080")
 }

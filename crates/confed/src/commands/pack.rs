@@ -12,7 +12,7 @@ use confed_planner::copy::from_manifest;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use crate::{context::Globals, exit::Exit, print};
+use crate::{context::Globals, exit::Exit, parse::is_label, print};
 
 /// Pack manifests into bundles, with the Propagation that installs them
 ///
@@ -187,11 +187,6 @@ fn locate(written: &ObjectKey, scopes: &mut Scopes, namespace: &str) -> ObjectKe
 
 /// Parses a name, which must leave room for the number of a part.
 fn name(text: &str) -> Result<String, &'static str> {
-    let is_label = |label: &str| {
-        !label.is_empty()
-            && label.trim_matches('-') == label
-            && label.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'))
-    };
     (text.len() <= 240 && text.split('.').all(is_label)).then(|| text.to_owned()).ok_or(
         "use up to 240 lower-case letters, digits, '-' and '.', with a letter or digit at each end",
     )

@@ -1,7 +1,8 @@
 //! `confed prune`.
 
-use anyhow::bail;
-use confed_inspect::{Error, PruneCandidate, PruneList, Scope, Tenant};
+use anyhow::{bail, ensure};
+use confed_inspect::{Error, PruneCandidate, PruneList, Pruned, Scope, Tenant};
+use itertools::Itertools;
 
 use crate::{
     confirm::{Answer, DeleteFlags, count_copies},
@@ -89,13 +90,11 @@ impl Args {
                 (scope, list) = (other, found);
             }
         }
-        let mut is_mistyped = false;
+        let mut mistake = None;
         if list.candidates.is_empty() {
             list.warnings.iter().chain(&list.unknown).for_each(print::warning);
-            let likely = self.likely_flags(&context, &list).await?;
-            let hint =
-                (!likely.is_empty()).then(|| format!("did you mean {}?", likely.join(" or ")));
-            let mistake = if let Some(source) = &scope.object {
+            let hint = self.hint(&context, &list).await?;
+            mistake = if let Some(source) = &scope.object {
                 let hint =
                     hint.unwrap_or("if you expected some, check the name, -n and --member".into());
                 Some(format!("found no copy of {source}; {hint}"))
@@ -105,21 +104,9 @@ impl Args {
                 let namespace = self.selection.check_namespace(&context).await;
                 unknown_name.or(namespace.err().map(|it| it.to_string())).or(hint)
             };
-            is_mistyped = mistake.inspect(|it| print::warning(it)).is_some();
-        } else {
-            match self.delete.ask(&list, "")? {
-                Answer::No => return Ok(Exit::Negative),
-                Answer::DryRun => {}
-                Answer::Yes => report(&inspector.prune(&scope, &list).await?)?,
-            }
         }
-        if !list.unknown.is_empty() {
-            bail!(
-                "not every member could be read, so there may be more copies; run this again once `confed doctor` passes"
-            );
-        }
-        let all_deletable = list.deletable().count() == list.candidates.len();
-        Ok(if all_deletable && !is_mistyped { Exit::Success } else { Exit::Negative })
+        let remedy = "; run this again once `confed doctor` passes";
+        self.conclude(&list, inspector.prune(&scope, &list), mistake, remedy).await
     }
 
     /// Prunes through the operator, for a caller whom the host gave this `refusal`.
@@ -146,42 +133,50 @@ impl Args {
         }
         scope.always_prune = self.unwanted;
         let list = tenant.prune_list(&scope).await?;
-        let mut is_clean = list.deletable().count() == list.candidates.len();
+        let mut mistake = None;
         if list.candidates.is_empty() {
             list.warnings.iter().chain(&list.unknown).for_each(print::warning);
             print::note(format_args!("found nothing to prune in {}", context.namespace));
-            if let Some(sought) = unknown_name {
-                print::warning(format_args!("there is no {} either", sought.describe()));
-                is_clean = false;
-            }
-        } else {
-            match self.delete.ask(&list, "")? {
+            mistake = unknown_name.map(|it| format!("there is no {} either", it.describe()));
+        }
+        self.conclude(&list, tenant.prune(&scope, &list), mistake, "").await
+    }
+
+    /// Runs `deletion` if the user agrees to `list`. A `mistake` is a likely cause of an empty list.
+    async fn conclude(
+        &self,
+        list: &PruneList,
+        deletion: impl Future<Output = Result<Vec<Pruned>, Error>>,
+        mistake: Option<String>,
+        remedy: &str,
+    ) -> anyhow::Result<Exit> {
+        mistake.iter().for_each(print::warning);
+        if !list.candidates.is_empty() {
+            match self.delete.ask(list, "")? {
                 Answer::No => return Ok(Exit::Negative),
                 Answer::DryRun => {}
-                Answer::Yes => report(&tenant.prune(&scope, &list).await?)?,
+                Answer::Yes => report(&deletion.await?)?,
             }
         }
         if !list.unknown.is_empty() {
-            bail!("not every member could be read, so there may be more copies");
+            bail!("not every member could be read, so there may be more copies{remedy}");
         }
+        let is_clean = mistake.is_none() && list.deletable().count() == list.candidates.len();
         Ok(if is_clean { Exit::Success } else { Exit::Negative })
     }
 
-    /// The flags with which a search that found nothing may find copies.
-    async fn likely_flags(
-        &self,
-        context: &Context,
-        list: &PruneList,
-    ) -> anyhow::Result<Vec<String>> {
+    /// Suggests the flags with which a search that found nothing may find copies.
+    async fn hint(&self, context: &Context, list: &PruneList) -> anyhow::Result<Option<String>> {
         let published = context.published().await?.map(|it| it.federation);
         let other = published
             .filter(|it| self.inspect.federation.as_ref().is_some_and(|given| given != it));
         let namespaces = list.other_namespaces.iter().map(|it| format!("-n {it}"));
-        Ok(namespaces.chain(other.map(|it| format!("--federation {it}"))).collect())
+        let likely = namespaces.chain(other.map(|it| format!("--federation {it}"))).join(" or ");
+        Ok((!likely.is_empty()).then(|| format!("did you mean {likely}?")))
     }
 }
 
-fn report(pruned: &[confed_inspect::Pruned]) -> anyhow::Result<()> {
+fn report(pruned: &[Pruned]) -> anyhow::Result<()> {
     let mut failed = 0;
     for (PruneCandidate { key, member, .. }, outcome) in pruned {
         if let Err(cause) = outcome {
@@ -190,8 +185,6 @@ fn report(pruned: &[confed_inspect::Pruned]) -> anyhow::Result<()> {
         }
     }
     print::line(format_args!("{} deleted", count_copies(pruned.len() - failed)));
-    match failed {
-        0 => Ok(()),
-        _ => bail!("{} could not be deleted", count_copies(failed)),
-    }
+    ensure!(failed == 0, "{} could not be deleted", count_copies(failed));
+    Ok(())
 }

@@ -5,8 +5,8 @@ use confed_enroll::Takeover;
 
 use crate::{
     context::Globals,
-    duration,
     exit::Exit,
+    parse,
     print::{self, Tone},
 };
 
@@ -27,7 +27,7 @@ pub(crate) struct Args {
     name: Option<String>,
 
     /// How long to wait for the operator to carry it out
-    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration::parse)]
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = parse::duration)]
     timeout: GoDuration,
 }
 

@@ -32,19 +32,16 @@ pub(super) enum RolloutRights {
 
 /// The rights that rollouts report as missing, by member.
 pub(super) fn rights_that_rollouts_lack(rows: &[PropagationRow]) -> HashMap<String, RolloutRights> {
-    let mut lacking = HashMap::new();
-    for problem in rows.iter().flat_map(|row| &row.status.problems) {
+    let lacking = rows.iter().flat_map(|row| &row.status.problems).filter_map(|problem| {
+        let restarts = problem.message.contains("--restart-workloads");
         let rights = match problem.reason {
-            Reason::MissingRights if !problem.message.contains("--restart-workloads") => {
-                RolloutRights::Watch
-            }
+            Reason::MissingRights if !restarts => RolloutRights::Watch,
             Reason::MissingRights | Reason::RestartRefused => RolloutRights::Restart,
-            _ => continue,
+            _ => return None,
         };
-        let known = lacking.entry(problem.member.clone()).or_insert(rights);
-        *known = rights.max(*known);
-    }
-    lacking
+        Some((problem.member.clone(), rights))
+    });
+    lacking.into_grouping_map().max()
 }
 
 pub(super) struct MemberDoctor<'a> {

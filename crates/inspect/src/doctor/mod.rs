@@ -64,20 +64,14 @@ impl Inspector {
             futures::join!(self.check_host(), resources, self.members());
         let rows = resources.iter().flat_map(|it| &it.propagations).map(PropagationRow::of);
         let rows: Vec<_> = rows.collect();
-        match resources {
-            Ok(_) => checks.push(host::check_propagations(&rows)),
-            Err(Error::NotInstalled) => {}
-            Err(error) => checks.push(Check::not_run("propagations", error)),
+        checks.extend(resources.is_ok().then(|| host::check_propagations(&rows)));
+        let errors = [("propagations", resources.as_ref().err()), ("members", all.as_ref().err())];
+        for (check, error) in errors {
+            // The check of the CRDs reports that confed is not installed.
+            let error = error.filter(|it| !matches!(it, Error::NotInstalled));
+            checks.extend(error.map(|error| Check::not_run(check, error)));
         }
-        let all = match all {
-            Ok(all) => all,
-            // The check of the CRDs reports that.
-            Err(Error::NotInstalled) => return Ok(checks),
-            Err(error) => {
-                checks.push(Check::not_run("members", error));
-                return Ok(checks);
-            }
-        };
+        let Ok(all) = all else { return Ok(checks) };
         let chosen = select_members(&all, members, |it| it.name())?;
         if all.is_empty() {
             checks.push(Check::warning("members", "there are none", "add one with `confed join`"));

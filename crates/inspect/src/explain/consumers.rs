@@ -30,13 +30,12 @@ pub(super) async fn find(client: &MemberClient, keys: Vec<&ObjectKey>) -> Consum
             }
         });
         match listed.await {
-            Ok(()) => {}
-            // No way of joining grants this right, so its lack is not worth a remark.
-            Err(error) if error.cause() == Cause::Forbidden && *kind == cron_job => {}
-            Err(error) if error.cause() == Cause::Forbidden => {
+            Err(error) if error.cause() != Cause::Forbidden => return Err(error.to_string()),
+            // No way of joining grants the right to list CronJobs, so its lack is not worth a remark.
+            Err(_) if *kind != cron_job => {
                 return Err("confed may not list them; joining again lets it".into());
             }
-            Err(error) => return Err(error.to_string()),
+            _ => {}
         }
     }
     Ok(found)

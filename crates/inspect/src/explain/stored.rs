@@ -118,16 +118,14 @@ fn propagation(
         MemberExplanation { name, chosen: true, why: why.into(), unknown: None, copies }
     };
     let asked = status.members.iter().filter(|it| members.is_empty() || members.contains(&it.name));
-    let mut explanations: Vec<_> = asked.map(explained).collect();
-    explanations.extend(members.iter().filter(|name| !is_listed(name)).map(|name| {
-        MemberExplanation {
-            name: name.clone(),
-            // A capped status does not tell whether the member is chosen.
-            why: if row.is_capped() { "" } else { "the status does not list it" }.into(),
-            unknown: row.is_capped().then(|| "the status lists only the worst members".into()),
-            ..MemberExplanation::default()
-        }
-    }));
+    let unlisted = members.iter().filter(|name| !is_listed(name)).map(|name| MemberExplanation {
+        name: name.clone(),
+        // A capped status does not tell whether the member is chosen.
+        why: if row.is_capped() { "" } else { "the status does not list it" }.into(),
+        unknown: row.is_capped().then(|| "the status lists only the worst members".into()),
+        ..MemberExplanation::default()
+    });
+    let mut explanations: Vec<_> = asked.map(explained).chain(unlisted).collect();
     explanations.sort_by(|one, other| one.name.cmp(&other.name));
     let propagation = row.owner().describe();
     PropagationExplanation { propagation, via, blockers, notes: Vec::new(), members: explanations }

@@ -14,7 +14,7 @@ use confed_api::GoDuration;
 use jiff::Timestamp;
 
 use self::{request::Request, subject::Subject, summary::Summary, watch::Goal};
-use crate::{context::Globals, duration, exit::Exit, output::Format, print};
+use crate::{context::Globals, exit::Exit, output::Format, parse, print};
 
 /// How long to wait for the operator to observe a request.
 pub(super) const ANSWER: Duration = Duration::from_secs(15);
@@ -87,7 +87,7 @@ enum Verb {
         #[arg(long, value_name = "TIME", value_parser = parse_time)]
         until: Option<Timestamp>,
         /// End the pause after this long
-        #[arg(long = "for", value_name = "DURATION", conflicts_with = "until", value_parser = duration::parse)]
+        #[arg(long = "for", value_name = "DURATION", conflicts_with = "until", value_parser = parse::duration)]
         length: Option<GoDuration>,
     },
     /// End a pause; after a failure, try the revision again
@@ -127,7 +127,7 @@ struct Target {
     stop_at_approval: bool,
 
     /// Stop watching after this long, and exit with 1
-    #[arg(long, value_name = "DURATION", requires = "watching", value_parser = duration::parse)]
+    #[arg(long, value_name = "DURATION", requires = "watching", value_parser = parse::duration)]
     timeout: Option<GoDuration>,
 }
 

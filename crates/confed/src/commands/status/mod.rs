@@ -81,7 +81,7 @@ struct View {
     subject: Subject,
     /// Why it shows less than it could.
     #[serde(skip)]
-    limit: Option<String>,
+    caveat: Option<String>,
     /// The objects on the host whose changes may change it.
     #[serde(skip)]
     queries: Vec<Query>,
@@ -114,7 +114,7 @@ impl Args {
                 Err(error) => return Err(error.into()),
             }
         }
-        view.limit.iter().for_each(print::note);
+        view.caveat.iter().for_each(print::note);
         self.show(&view)?;
         if self.watch {
             return self.follow(&context, view).await;
@@ -131,13 +131,13 @@ impl Args {
         };
         let mut row =
             PropagationRow::of(&find_propagation(&context.host, &context.namespace, name).await?);
-        let (owner, mut limit) = (row.owner(), None);
+        let (owner, mut caveat) = (row.owner(), None);
         if !self.stored {
             let scope = self.selection.scope_of(context, Some(owner.clone()));
             match self.inspect.read_fleet(context, scope).await {
                 Ok(fleet) => row = fleet.status(&owner).unwrap_or(row),
                 Err(Error::Forbidden(why)) => {
-                    limit = Some(format!("{why}, so this is the stored status"))
+                    caveat = Some(format!("{why}, so this is the stored status"))
                 }
                 Err(error) => return Err(error.into()),
             }
@@ -152,7 +152,7 @@ impl Args {
             row.status.health_problems.retain(|it| chosen.contains(&it.member));
         }
         let queries = vec![Query::object(&owner.key())];
-        Ok(View { operator, subject: Subject::One(Box::new(row)), limit, queries })
+        Ok(View { operator, subject: Subject::One(Box::new(row)), caveat, queries })
     }
 
     async fn read_fleet(&self, context: &Context, operator: Leader) -> anyhow::Result<View> {
@@ -170,10 +170,10 @@ impl Args {
             propagations.retain(|row| chosen.iter().any(|name| row.may_place(name)));
         }
         let narrowed = resources.namespace.as_ref().filter(|_| namespace.is_none());
-        let limit = narrowed
+        let caveat = narrowed
             .map(|it| format!("you may not list all Propagations, so these are those of {it}"));
         let subject = Subject::Fleet { members, propagations };
-        Ok(View { operator, subject, limit, queries: resources.queries() })
+        Ok(View { operator, subject, caveat, queries: resources.queries() })
     }
 
     fn show(&self, view: &View) -> anyhow::Result<()> {
@@ -272,7 +272,6 @@ fn check_listed(chosen: &[String], rows: &[PropagationRow]) -> anyhow::Result<()
     Ok(())
 }
 
-/// Warns that the status of `owner` has not caught up.
 pub(super) fn warn_of_outdated(owner: &Owner) {
     print::warning(format_args!(
         "no operator has reported on {} with its sources as they are now; `confed doctor` says whether one runs",
@@ -280,10 +279,8 @@ pub(super) fn warn_of_outdated(owner: &Owner) {
     ));
 }
 
-fn unknown_members(row: &PropagationRow) -> impl Iterator<Item = &str> {
-    let unknown =
-        row.status.problems.iter().filter(|problem| problem.reason == Reason::UnknownMember);
-    unknown.map(|problem| problem.member.as_str())
+fn unknown_members(row: &PropagationRow) -> impl Iterator<Item = &String> {
+    row.status.problems.iter().filter(|it| it.reason == Reason::UnknownMember).map(|it| &it.member)
 }
 
 /// A Propagation that names an unknown member can be Ready, so the table does not show this.
