@@ -3,7 +3,6 @@
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
-    task::Poll,
 };
 
 use confed_api::{Labels, MemberCluster, member_kind};
@@ -203,24 +202,12 @@ impl LiveHost {
                     each(at, plan);
                 }
                 // In the operator, other tasks share this thread.
-                yield_now().await;
+                tokio::task::yield_now().await;
             }
             let lookups = self.unanswered.drain().collect();
             self.answers.extend(self.reader.read(lookups).await);
         }
     }
-}
-
-async fn yield_now() {
-    let mut has_yielded = false;
-    std::future::poll_fn(move |context| {
-        if std::mem::replace(&mut has_yielded, true) {
-            return Poll::Ready(());
-        }
-        context.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await
 }
 
 impl Host for LiveHost {

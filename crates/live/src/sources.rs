@@ -1,9 +1,6 @@
 //! Live reads of sources, within the budget of each namespace.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::HashMap, sync::Arc};
 
 use confed_client::{Cause, Cluster, Error};
 use confed_model::{
@@ -16,6 +13,7 @@ use futures::{
     future::{AbortHandle, Abortable},
     stream,
 };
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use crate::host::query;
@@ -88,14 +86,14 @@ impl SourceReader {
             let key = ObjectKey::of(&listed.kind, &object).filter(|_| !takers.is_empty());
             let Some(key) = key else { return };
             let object = (self.share)(&listed.kind, &listed.version, object);
-            let admitted = self.held().admit(key, object, takers.len());
+            let admitted = self.held.lock().admit(key, object, takers.len());
             if let Some(object) = admitted {
                 return takers.iter().for_each(|at| {
                     found[*at].iter_mut().for_each(|objects| objects.push(Arc::clone(&object)))
                 });
             }
             takers.iter().for_each(|at| found[*at] = None);
-            self.held().release();
+            self.held.lock().release();
             if found.iter().all(Option::is_none) {
                 stop.abort();
             }
@@ -119,10 +117,6 @@ impl SourceReader {
             (Some(objects), None) => Found::Objects(objects),
         });
         lookups.iter().cloned().zip(answers).collect()
-    }
-
-    fn held(&self) -> MutexGuard<'_, Held> {
-        self.held.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

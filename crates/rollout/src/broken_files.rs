@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use confed_api::{Problem, Reason};
 use confed_manifest::{FileFormat, decode_base64};
-use confed_model::MemberName;
-use confed_planner::{Content, Item, Member, copy::Body, rollout::Revision};
+use confed_planner::{Content, Item, Member, copy::Body};
 
 const MAX_REPORTED: usize = 5;
 
@@ -84,30 +83,6 @@ fn files(item: &Item, body: &Body) -> BTreeMap<String, Vec<u8>> {
         }
     }
     files
-}
-
-/// The last result of [`broken_files`], since every step of a rollout asks again.
-#[derive(Default)]
-pub(crate) struct BrokenFilesCache {
-    revisions: Vec<Revision>,
-    members: Vec<MemberName>,
-    problems: Vec<Problem>,
-}
-
-impl BrokenFilesCache {
-    pub(crate) fn get(
-        &mut self,
-        [good, new]: [(&Revision, &Content); 2],
-        members: &[&Member],
-    ) -> Vec<Problem> {
-        let names = || members.iter().map(|member| &member.name);
-        if !self.revisions.iter().eq([good.0, new.0]) || !self.members.iter().eq(names()) {
-            self.revisions = vec![good.0.clone(), new.0.clone()];
-            self.members = names().cloned().collect();
-            self.problems = broken_files(good.1, new.1, members);
-        }
-        self.problems.clone()
-    }
 }
 
 #[cfg(test)]

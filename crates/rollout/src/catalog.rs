@@ -9,7 +9,7 @@ use confed_api::Mode;
 use confed_model::ObjectKey;
 use confed_planner::{
     Content, Item, Member, MemberAssignment, holds_no_data,
-    rollout::{DueRevisions, DueValue, LatestValue, LatestValues, Profile, Profiles, Revision},
+    rollout::{DueRevisions, DueValue, LatestValues, Profile, Profiles, Revision},
 };
 
 use crate::Sources;
@@ -69,26 +69,6 @@ impl ContentCache {
         self.differences.clear();
         self.unused.clear();
         self.per_member = None;
-    }
-
-    fn make(
-        &mut self,
-        base: &Arc<Content>,
-        variant: Variant,
-        make: impl FnOnce(&Variant, &mut Content),
-    ) -> Arc<Content> {
-        if variant.values.is_empty() && variant.profiles.is_empty() {
-            return Arc::clone(base);
-        }
-        let [_, made] = self.made.entry(variant).or_insert_with_key(|variant| {
-            let mut content = Content::clone(base);
-            make(variant, &mut content);
-            for (key, profile) in &variant.profiles {
-                content.set_profile(key.as_ref(), profile);
-            }
-            [Arc::clone(base), Arc::new(content)]
-        });
-        Arc::clone(made)
     }
 
     /// The copies that `from` has for `member`, and `to` has not.
@@ -176,43 +156,53 @@ impl<'a> Catalog<'a> {
         let mut variant = self.unstaged_variant(member, &names.values, member_values);
         variant.values.retain(|(key, _)| !unused.contains(key));
         variant.values.extend(unused.iter().map(|key| (key.clone(), None)));
-        let unstaged = cache.make(&self.sources.immediate, variant, |variant, content| {
+        let immediate = Some(self.make(cache, &self.sources.immediate, variant));
+        let staged = self.revision(name).map(|base| {
+            let profiles = profile.map(|profile| (None, Arc::clone(profile))).into_iter().collect();
+            self.make(cache, base, Variant { base: address(base), values: Vec::new(), profiles })
+        });
+        let due = MemberAssignment { immediate, staged, ..Default::default() };
+        let mut content = DueContent { due, gone: Copies::new(), added: Copies::new() };
+        if self.sources.policy.spec.mode != Mode::Observe {
+            self.add_differences(cache, member, names, &mut content);
+            let new = self.unused_dependencies(cache, names.last_good.as_ref());
+            // The copies of new dependencies count as added by the revision, if the member has that.
+            for copy in new.iter().flat_map(|key| self.sources.immediate.keys_in(member, key)) {
+                match is_due(&content.due, member, &copy) {
+                    true => content.added.insert(copy, true),
+                    false => content.added.remove(&copy),
+                };
+            }
+            self.add_withdrawn(member, names, &new, &mut content);
+        }
+        content
+    }
+
+    fn make(self, cache: &mut ContentCache, base: &Arc<Content>, variant: Variant) -> Arc<Content> {
+        if variant.values.is_empty() && variant.profiles.is_empty() {
+            return Arc::clone(base);
+        }
+        let [_, made] = cache.made.entry(variant).or_insert_with_key(|variant| {
+            let mut content = Content::clone(base);
             for (key, value) in &variant.values {
                 content.items.remove(key);
                 let items =
                     self.value(value.as_ref()).into_iter().flat_map(|it| it.detached_items());
                 content.items.extend(items.map(|item: Item| (key.clone(), Arc::new(item))));
             }
+            for (key, profile) in &variant.profiles {
+                content.set_profile(key.as_ref(), profile);
+            }
+            [Arc::clone(base), Arc::new(content)]
         });
-        let staged = self.revision(name).map(|base| {
-            let profiles = profile.map(|profile| (None, Arc::clone(profile))).into_iter().collect();
-            let variant = Variant { base: address(base), values: Vec::new(), profiles };
-            cache.make(base, variant, |_, _| {})
-        });
-        let mut due = MemberAssignment::default();
-        (due.immediate, due.staged) = (Some(unstaged), staged);
-        let mut content = DueContent { due, gone: Copies::new(), added: Copies::new() };
-        if self.sources.policy.spec.mode != Mode::Observe {
-            self.add_differences(cache, member, names, &mut content);
-            let new = self.unused_dependencies(cache, names.last_good.as_ref());
-            self.add_dependencies(member, &new, &mut content);
-            self.add_withdrawn(member, names, &new, &mut content);
-        }
-        content
+        Arc::clone(made)
     }
 
     fn per_member(self) -> (Vec<ObjectKey>, BTreeSet<Revision>) {
-        let values = self.latest.iter().filter(|(_, value)| match value {
-            LatestValue::Value(name) => {
-                self.value(Some(name)).is_some_and(|it| it.depends_on_members())
-            }
-            _ => false,
-        });
+        let varies = |name| self.value(name).is_some_and(|it| it.depends_on_members());
+        let values = self.latest.iter().filter(|(_, it)| varies(it.value())).map(|(key, _)| key);
         let revisions = self.revisions.iter().filter(|(_, content)| content.depends_on_members());
-        (
-            values.map(|(key, _)| key.clone()).collect(),
-            revisions.map(|(it, _)| it.clone()).collect(),
-        )
+        (values.cloned().collect(), revisions.map(|(name, _)| name.clone()).collect())
     }
 
     fn unstaged_variant(
@@ -221,10 +211,7 @@ impl<'a> Catalog<'a> {
         open: &[DueValue],
         per_member: &[ObjectKey],
     ) -> Variant {
-        let offered = |key| match self.latest.get(key) {
-            Some(LatestValue::Value(name)) => Some(name),
-            _ => None,
-        };
+        let offered = |key| self.latest.get(key)?.value();
         let replaced =
             open.iter().filter(|it| it.due.is_none() || it.due.as_ref() != offered(&it.key));
         let values = replaced.map(|it| {
@@ -278,21 +265,6 @@ impl<'a> Catalog<'a> {
         }
     }
 
-    /// Notes the copies of the `new` dependencies as added by the revision, if the member has that.
-    fn add_dependencies(
-        self,
-        member: &Member,
-        new: &BTreeSet<ObjectKey>,
-        content: &mut DueContent,
-    ) {
-        for copy in new.iter().flat_map(|key| self.sources.immediate.keys_in(member, key)) {
-            match is_due(&content.due, member, &copy) {
-                true => content.added.insert(copy, true),
-                false => content.added.remove(&copy),
-            };
-        }
-    }
-
     /// Notes the copies that were created for content which the member has left before it passed.
     /// `new` are the dependencies that the last known good does not use.
     fn add_withdrawn(
@@ -305,13 +277,10 @@ impl<'a> Catalog<'a> {
         let lacks = |it: &Content, copy| it.item_at(member, copy).is_none();
         let good = self.revision(names.last_good.as_ref());
         let of_revisions = names.created_by_revisions.iter().filter(|copy| {
+            let unstaged = self.sources.immediate.item_at(member, copy);
             content.due.staged.is_some()
                 && good.is_some_and(|good| lacks(good, *copy))
-                && self
-                    .sources
-                    .immediate
-                    .item_at(member, copy)
-                    .is_none_or(|it| new.contains(&it.key))
+                && unstaged.is_none_or(|it| new.contains(&it.key))
         });
         let values_loaded = (names.values.iter())
             .all(|it| it.due.is_none() || self.value(it.due.as_ref()).is_some());

@@ -3,7 +3,10 @@
 use std::{
     any::Any,
     collections::{BTreeMap, BTreeSet, HashMap},
-    sync::{Arc, LazyLock, Weak},
+    sync::{
+        Arc, LazyLock, Weak,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
 };
 
 use confed_client::{Cause, Error, Query, WatchEvent};
@@ -13,11 +16,11 @@ use confed_planner::{
     rollout::{KeyChange, UnhealthyPod, Workload, workload_kinds},
 };
 use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::Notify;
 
 use crate::{
     MemberClient,
     summaries::{Budget, RELIST_AFTER, Summaries},
-    wakeup::Wakeup,
 };
 
 /// A namespace, or `None` for all.
@@ -28,6 +31,14 @@ pub(crate) const MAX_SCOPES: usize = 4;
 
 static ALWAYS_WATCHED: LazyLock<Vec<Kind>> =
     LazyLock::new(|| workload_kinds().into_iter().chain([Kind::new("", "Pod")]).collect());
+
+/// Wakes a driver.
+#[derive(Default)]
+pub(crate) struct Wakeup {
+    pub(crate) notify: Notify,
+    /// False while the driver judges no consumer, so that it ignores the churn of workloads.
+    pub(crate) follows_workloads: AtomicBool,
+}
 
 /// The indexes that some rollout refers to, by the member's registration.
 #[derive(Default)]
@@ -257,10 +268,8 @@ impl Contents {
             }
         }
         for wakeup in self.wakeups.iter().filter_map(Weak::upgrade) {
-            if is_about_watch {
+            if is_about_watch || (!changes.is_empty() && wakeup.follows_workloads.load(SeqCst)) {
                 wakeup.notify.notify_one();
-            } else if !changes.is_empty() {
-                wakeup.workload_changed();
             }
         }
     }

@@ -4,7 +4,7 @@ use confed_api::RevisionChange;
 use confed_model::{Action, ObjectKey, Operation, Owner};
 use confed_planner::Content;
 use futures::future::join_all;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::{
     changes::{changed_objects, changed_spec, differing_paths},
@@ -26,10 +26,9 @@ pub(crate) async fn describe_changes(
     from: &Content,
     to: &Content,
 ) -> Vec<RevisionChange> {
-    let mut changed: Vec<_> = changed_objects(from, to)
-        .into_iter()
-        .map(|it| (it.source, it.bundle, it.before, it.after))
-        .collect();
+    let objects = changed_objects(from, to).into_iter();
+    let mut changed: Vec<_> =
+        objects.map(|it| (it.source, it.bundle, it.before, it.after)).collect();
     if let Some([before, after]) = changed_spec(from, to) {
         changed.insert(0, (owner.key(), None, before, after));
     }
@@ -38,15 +37,12 @@ pub(crate) async fn describe_changes(
     let reads = changed.iter().map(|(key, bundle, ..)| {
         host.execute(Operation::new(bundle.as_ref().unwrap_or(key).clone(), Action::Read))
     });
-    let described =
-        changed.iter().zip(join_all(reads).await).map(|((key, bundle, before, after), live)| {
-            let name = if *key == owner.key() { owner.describe() } else { key.to_string() };
-            RevisionChange {
-                object: name,
-                ..describe(key, bundle.as_ref(), before, after, &live.unwrap_or_default())
-            }
-        });
-    let mut changes: Vec<_> = described.collect();
+    let mut changes = Vec::new();
+    for ((key, bundle, before, after), live) in changed.iter().zip(join_all(reads).await) {
+        let change = describe(key, bundle.as_ref(), before, after, &live.unwrap_or_default());
+        let object = if *key == owner.key() { owner.describe() } else { change.object };
+        changes.push(RevisionChange { object, ..change });
+    }
     let summary = |object: String, change: &str| RevisionChange {
         object,
         change: change.into(),
@@ -106,11 +102,9 @@ fn data_paths(bundle: &Value) -> Vec<Vec<&str>> {
 /// keys have all passed to others looks atomic too.
 fn holds(fields: &Value, path: &[&str], may_be_atomic: bool) -> bool {
     let Some((name, rest)) = path.split_first() else { return true };
-    let inner = fields[format!("f:{name}")].as_object();
-    inner.is_some_and(|inner| {
-        (may_be_atomic && inner.is_empty())
-            || holds(&fields[format!("f:{name}")], rest, may_be_atomic)
-    })
+    let inner = &fields[format!("f:{name}")];
+    let is_atomic = |map: &Map<_, _>| may_be_atomic && map.is_empty();
+    inner.as_object().is_some_and(|map| is_atomic(map) || holds(inner, rest, may_be_atomic))
 }
 
 fn listed(names: Vec<String>) -> String {

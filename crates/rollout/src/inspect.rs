@@ -58,7 +58,7 @@ pub async fn inspect(
     let (sources, mut namer) = (Sources::of(plan, None), Namer::default());
     namer.update(&sources, &stored.salt);
     let mut values = store.load_values(&stored.salt).await?.contents;
-    values.extend(namer.values().cloned());
+    values.extend(namer.values.values().cloned());
     let latest = namer.latest(&sources, state, &revisions, members);
     let open = if state.follows_values { state.open_values(&latest) } else { Vec::new() };
     let (revisions, values, profiles) = (&revisions, &values, &state.profiles);

@@ -20,7 +20,6 @@ mod rollouts;
 mod storage;
 mod summaries;
 mod sweeper;
-mod wakeup;
 mod writes;
 
 pub use broken_files::broken_files;

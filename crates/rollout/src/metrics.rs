@@ -24,18 +24,14 @@ pub(crate) struct Metrics {
 pub(crate) struct Series {
     phases: [IntGauge; 6],
     outcomes: [IntCounter; 3],
-    rollback: RollbackSeries,
-}
-
-/// One series, whose labels change with the rollback that it describes.
-struct RollbackSeries {
-    family: IntGaugeVec,
+    rollback: IntGaugeVec,
+    /// Those of its one series in `rollback`. They change with the rollback that they describe.
     labels: [String; 6],
 }
 
-impl Drop for RollbackSeries {
+impl Drop for Series {
     fn drop(&mut self) {
-        _ = self.family.remove_label_values(&self.labels);
+        _ = self.rollback.remove_label_values(&self.labels);
     }
 }
 
@@ -63,9 +59,9 @@ impl Metrics {
 
     pub(crate) fn add_owner(&self, owner: &Owner) -> Series {
         let owner = owner.to_string();
-        let labels = [&*owner, "", "", "", "", ""].map(String::from);
         Series {
-            rollback: RollbackSeries { family: self.rollback.clone(), labels },
+            rollback: self.rollback.clone(),
+            labels: [&*owner, "", "", "", "", ""].map(String::from),
             phases: PHASES
                 .map(|phase| self.phase.with_label_values(&[&owner, &format!("{phase:?}")])),
             outcomes: OUTCOMES.map(|outcome| self.rollouts.with_label_values(&[&*owner, outcome])),
@@ -99,7 +95,7 @@ impl Series {
     }
 
     pub(crate) fn set_rollback(&mut self, rollback: Option<&Rollback>) {
-        let RollbackSeries { family, labels } = &mut self.rollback;
+        let Self { rollback: family, labels, .. } = self;
         let Rollback { revision, stage, cause } = rollback.cloned().unwrap_or_default();
         let new =
             [labels[0].clone(), revision, stage, cause.member, cause.object, cause.reason.into()];

@@ -20,7 +20,7 @@ type Fits = HashMap<(Revision, MemberName), ([Arc<Profile>; 2], bool)>;
 pub(crate) struct Namer {
     named: Option<(Arc<Sources>, Arc<str>)>,
     /// The forward sources that could be built, each as a content of its own.
-    values: BTreeMap<ObjectKey, (Revision, Arc<Content>)>,
+    pub(crate) values: BTreeMap<ObjectKey, (Revision, Arc<Content>)>,
     /// Whether two profiles give a member the same copies, as found in this step and the last.
     fits: [Fits; 2],
 }
@@ -39,11 +39,6 @@ impl Namer {
         });
         self.values = values.collect();
         self.named = Some((Arc::clone(sources), Arc::clone(salt)));
-    }
-
-    /// The content of each forward source, with its name.
-    pub(crate) fn values(&self) -> impl Iterator<Item = &(Revision, Arc<Content>)> {
-        self.values.values()
     }
 
     /// What the host has for each forward source, and for each that `state` still follows.

@@ -112,9 +112,8 @@ impl Rollouts {
 
     /// Notes a Propagation that has no rollout. What an earlier one stored is deleted.
     pub fn note_plain(&self, uid: &str) {
-        if self.shared.retention.lock().insert(uid.into(), Retention::Discard)
-            == Some(Retention::Keep)
-        {
+        let before = self.shared.retention.lock().insert(uid.into(), Retention::Discard);
+        if before == Some(Retention::Keep) {
             self.shared.sweep_now.notify_one();
         }
     }
@@ -143,7 +142,7 @@ impl Rollouts {
     }
 }
 
-/// Keep one Propagation's rollout going until it is dropped.
+/// Keeps one Propagation's rollout going until it is dropped.
 pub struct Driver {
     inputs: watch::Sender<Arc<RolloutInput>>,
     owner: Owner,

@@ -7,7 +7,7 @@ use confed_model::{Kind, ObjectKey};
 use jiff::Timestamp;
 
 use super::{
-    PodDeletion, RolloutMember, Visibility, WorkloadHealth,
+    PodDeletion, RolloutMember, Visibility,
     consumer::{Baseline, Consumer, ConsumerStatus, MAX_FLAPS, MAX_REVERTS},
     forward::Evidence,
     restarts::SLOT_TIMEOUT,
@@ -33,7 +33,7 @@ pub(super) enum MemberHealth {
     /// It does not hold all that it is due.
     Writing,
     /// This copy, which the revision does not have, is still there.
-    PrunePlan(ObjectKey),
+    Pruning(ObjectKey),
     /// This consumer, and perhaps others, is not up yet.
     Rolling(ObjectKey),
     /// A consumer cannot be restarted or the copies cannot be watched, which is no fault of the revision.
@@ -53,7 +53,7 @@ impl MemberHealth {
         match self {
             Self::Healthy { .. } => 0,
             Self::Rolling(_) => 1,
-            Self::Unknown | Self::Writing | Self::PrunePlan(_) => 2,
+            Self::Unknown | Self::Writing | Self::Pruning(_) => 2,
             Self::Refused(_) => 3,
             Self::Overdue(_) => 4,
             Self::Crashing(_) => 5,
@@ -113,15 +113,12 @@ impl Stepper<'_> {
                 None if holds && leaving.is_some() => {}
                 None if holds => *held = Some(since),
                 None if intact && self.is_overdue((*started).max(visible_since)) => {
-                    let why = member
-                        .obstacle
-                        .as_ref()
-                        .map(|it| format!(": {}: {}", it.object, it.message));
-                    let message = format!(
-                        "it did not take all of its copies within {}{}",
-                        self.input.spec.progress_deadline,
-                        why.unwrap_or_default()
-                    );
+                    let deadline = self.input.spec.progress_deadline;
+                    let mut message =
+                        format!("it did not take all of its copies within {deadline}");
+                    if let Some(obstacle) = &member.obstacle {
+                        message += &format!(": {}: {}", obstacle.object, obstacle.message);
+                    }
                     let problem = Problem::new(Reason::DeadlineExceeded, message);
                     assessment.health = MemberHealth::Overdue(problem.in_member(&member.name));
                     return assessment;
@@ -139,7 +136,7 @@ impl Stepper<'_> {
         assessment.health = match (&member.unwatched, leaving) {
             (Some(problem), _) => MemberHealth::Refused(problem.clone()),
             _ if !holds => MemberHealth::Writing,
-            (_, Some(copy)) => MemberHealth::PrunePlan(copy.clone()),
+            (_, Some(copy)) => MemberHealth::Pruning(copy.clone()),
             _ => MemberHealth::Healthy { since, proof: None },
         };
         record.defer_restarts(member);
@@ -179,32 +176,19 @@ impl Stepper<'_> {
             (self.input.soak(member.stage).max(MIN_STEADY), self.input.deadline());
         let Some(health) = health else { return ConsumerStatus::Gone };
         let status = consumer.observe(&health, &self.clock, steady, deadline);
-        if holds {
-            self.delete_stuck_pods(member, consumer, &health);
-        }
-        let since = consumer.since.max(visible_since);
-        consumer.with_losses(status, &health, &member.leaving, |timeout| {
-            self.clock.elapsed(since, timeout.min(deadline))
-        })
-    }
-
-    /// All of its pods were available before the change, so the change caused any that was never ready.
-    fn delete_stuck_pods(
-        &mut self,
-        member: &RolloutMember,
-        consumer: &Consumer,
-        health: &WorkloadHealth,
-    ) {
-        let is_changed_by_confed = match consumer.restart {
-            Some(_) => health.stamped,
-            None => health.federated,
-        };
-        if is_changed_by_confed && !health.lagging && consumer.baseline == Baseline::Healthy {
+        let is_our_change =
+            if consumer.restart.is_some() { health.stamped } else { health.federated };
+        // All of its pods were available before the change, so the change caused any that was never ready.
+        if holds && is_our_change && !health.lagging && consumer.baseline == Baseline::Healthy {
             self.output.pod_deletions.extend(health.stuck_pods.iter().map(|(name, version)| {
                 let pod = ObjectKey::new(Kind::new("", "Pod"), consumer.workload.namespace(), name);
                 PodDeletion { member: member.name.clone(), pod, version: *version }
             }));
         }
+        let since = consumer.since.max(visible_since);
+        consumer.with_losses(status, &health, &member.leaving, |timeout| {
+            self.clock.elapsed(since, timeout.min(deadline))
+        })
     }
 
     /// Adds one consumer to `assessment`. Returns whether the revision still needs it on record.
@@ -217,9 +201,7 @@ impl Stepper<'_> {
         since: Timestamp,
         assessment: &mut Assessment,
     ) -> bool {
-        let about = |reason, message: String| {
-            Problem::new(reason, message).in_member(&member.name).about(&consumer.workload)
-        };
+        let about = |reason, message: String| member.problem(&consumer.workload, reason, &message);
         let (counts, is_decisive) =
             (in_analysis && consumer.judges, in_analysis && consumer.is_decisive());
         let watched = counts && consumer.baseline != Baseline::Unhealthy;
@@ -262,8 +244,7 @@ impl Stepper<'_> {
             }
             ConsumerStatus::Rolling | ConsumerStatus::Crashing(_) | ConsumerStatus::Flapping => {
                 assessment.restarting += usize::from(self.takes_a_slot(consumer));
-                let overdue = self.overdue(status, since);
-                let overdue = overdue.map(|problem| consumer.locate(member, &problem));
+                let overdue = self.overdue(status, since).map(|it| consumer.locate(member, &it));
                 let returning = matches!(self.state.phase, Phase::Returning(_) | Phase::Reverting);
                 match (overdue, status) {
                     (_, ConsumerStatus::Crashing(problem)) if watched && !returning => {

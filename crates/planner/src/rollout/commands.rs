@@ -1,7 +1,5 @@
 //! What people ask of a rollout through annotations, which GitOps tools leave alone.
 
-use std::fmt;
-
 use confed_api::Labels;
 use jiff::Timestamp;
 
@@ -40,7 +38,10 @@ pub enum Command {
 impl Command {
     /// The value of [`ORDER`] that gives this command at `now`.
     pub fn given_at(&self, now: Timestamp) -> String {
-        format!("{self} {now:.3}")
+        match self {
+            Self::Undo { revision, to } => format!("undo {revision} {to} {now:.3}"),
+            Self::Retry(revision) => format!("retry {revision} {now:.3}"),
+        }
     }
 
     pub(super) fn parse(text: &str) -> Option<Self> {
@@ -50,15 +51,6 @@ impl Command {
             }
             ["retry", revision, ..] => Some(Self::Retry(revision.into())),
             _ => None,
-        }
-    }
-}
-
-impl fmt::Display for Command {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Undo { revision, to } => write!(f, "undo {revision} {to}"),
-            Self::Retry(revision) => write!(f, "retry {revision}"),
         }
     }
 }

@@ -128,25 +128,10 @@ pub(super) enum ConsumerStatus {
 impl Baseline {
     pub(super) fn of(health: &WorkloadHealth) -> Self {
         match health {
-            WorkloadHealth { failing: true, .. } | WorkloadHealth { inert: true, .. } => {
-                Self::Unhealthy
-            }
+            _ if health.failing || health.inert => Self::Unhealthy,
             WorkloadHealth { rolled: true, .. } => Self::Healthy,
             WorkloadHealth { available: 1.., .. } => Self::Unsettled,
             _ => Self::Unhealthy,
-        }
-    }
-
-    /// What it means for the analysis, if the workload was not healthy.
-    pub(super) fn caveat(self) -> Option<&'static str> {
-        match self {
-            Self::Healthy => None,
-            Self::Unsettled => Some(
-                "it was not fully available before the change, so only a crash loop counts against it",
-            ),
-            Self::Unhealthy => {
-                Some("it was not healthy before the change, so the change is not blamed for it")
-            }
         }
     }
 }
@@ -185,15 +170,14 @@ impl Restart {
 
 impl Consumer {
     pub(super) fn new(workload: ObjectKey, baseline: Baseline, now: Timestamp) -> Self {
-        let (restart, up) = (None, None);
         Self {
             workload,
             baseline,
             judges: false,
             changed: now,
             since: now,
-            restart,
-            up,
+            restart: None,
+            up: None,
             flaps: 0,
             values: Vec::new(),
             changed_last_by_revision: false,
@@ -252,9 +236,7 @@ impl Consumer {
         steady: Duration,
         deadline: Duration,
     ) -> ConsumerStatus {
-        if let Some(restart) =
-            self.restart.as_mut().filter(|restart| restart.phase != RestartPhase::Done)
-        {
+        if let Some(restart) = self.restart.as_mut().filter(|it| it.phase != RestartPhase::Done) {
             if !health.stamped {
                 if restart.tries == 0 && self.baseline == Baseline::Unsettled {
                     self.baseline = self.baseline.min(Baseline::of(health));
@@ -293,10 +275,8 @@ impl Consumer {
             let pod = format!("its {}pod {pod}", if self.reloads { "" } else { "new " });
             let what =
                 start_error.map_or("keeps crashing".into(), |it| format!("cannot start: {it}"));
-            return ConsumerStatus::Crashing(Problem::new(
-                Reason::CrashLoop,
-                format!("{pod} {what}"),
-            ));
+            let problem = Problem::new(Reason::CrashLoop, format!("{pod} {what}"));
+            return ConsumerStatus::Crashing(problem);
         }
         if self.flaps >= MAX_FLAPS {
             return ConsumerStatus::Flapping;

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use confed_api::{Problem, Reason};
+use confed_api::Reason;
 use confed_model::{Digest, Health, HealthState, ObjectKey};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -80,15 +80,9 @@ impl Stepper<'_> {
         let at_rest = record.analysis == Analysis::None && record.assigned == self.state.last_good;
         let baseline = record.copies.take().filter(|_| !at_rest).unwrap_or_else(|| {
             let unhealthy = member.copies.iter().filter(|copy| !copy.health.is_healthy());
-            CopyAnalysis {
-                unhealthy_before: unhealthy.map(|it| (it.key.clone(), it.health.state)).collect(),
-                proven_before: member
-                    .copies
-                    .iter()
-                    .filter_map(StagedCopy::proven_content)
-                    .collect(),
-                ..CopyAnalysis::default()
-            }
+            let unhealthy_before = unhealthy.map(|it| (it.key.clone(), it.health.state)).collect();
+            let proven = member.copies.iter().filter_map(StagedCopy::proven_content);
+            CopyAnalysis { unhealthy_before, proven_before: proven.collect(), ..Default::default() }
         });
         record.copies = Some(CopyAnalysis { up: None, down: None, flaps: 0, ..baseline });
     }
@@ -121,16 +115,11 @@ impl Stepper<'_> {
         let Some(analysis) = record.copies.as_mut().filter(|_| !copies.is_empty()) else {
             return health;
         };
-        let about = |copy: &StagedCopy, reason, message: &str| {
-            Problem::new(reason, message).in_member(&member.name).about(&copy.key)
-        };
-        let (excused, blamed): (Vec<&StagedCopy>, Vec<_>) = copies
-            .iter()
-            .filter(|it| !it.health.is_healthy())
-            .partition(|it| analysis.is_excused(it));
+        let unhealthy = copies.iter().copied().filter(|it| !it.health.is_healthy());
+        let (excused, blamed): (Vec<_>, Vec<_>) = unhealthy.partition(|it| analysis.is_excused(it));
         for copy in excused {
             let message = "it was not healthy before the change, so it does not judge the revision";
-            self.note(about(copy, Reason::UnhealthyBefore, message));
+            self.note(member.problem(&copy.key, Reason::UnhealthyBefore, message));
         }
         let now = self.clock.now;
         let worst = blamed.into_iter().min_by_key(|it| (!it.health.is_failure(), it.health.state));
@@ -151,14 +140,14 @@ impl Stepper<'_> {
         let Health { reason, message, .. } = &copy.health;
         let found =
             if copy.health.is_failure() && !returning && self.clock.elapsed(held, STALE_STATUS) {
-                MemberHealth::Crashing(about(copy, reason.clone(), message))
+                MemberHealth::Crashing(member.problem(&copy.key, reason.clone(), message))
             } else if analysis.flaps >= MAX_FLAPS {
                 let message = format!("it went down {MAX_FLAPS} times while it soaked: {message}");
-                MemberHealth::Overdue(about(copy, Reason::Flapping, &message))
+                MemberHealth::Overdue(member.problem(&copy.key, Reason::Flapping, &message))
             } else if self.clock.elapsed(down, self.input.deadline()) {
                 let deadline = self.input.spec.progress_deadline;
                 let message = format!("it was not healthy within {deadline}: {message}");
-                MemberHealth::Overdue(about(copy, Reason::DeadlineExceeded, &message))
+                MemberHealth::Overdue(member.problem(&copy.key, Reason::DeadlineExceeded, &message))
             } else {
                 MemberHealth::Rolling(copy.key.clone())
             };

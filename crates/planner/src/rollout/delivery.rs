@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use confed_api::{Problem, Reason};
+use confed_api::Reason;
 use confed_model::ObjectKey;
 use jiff::Timestamp;
 
 use super::{
     Delivery, DueRevisions, KeyChange, MemberRead, ReleaseDiff, Revision, RolloutMember,
+    WorkloadHealth,
     consumer::{Baseline, Causes, Consumer, Origin, Restart, RestartPhase},
     state::{Analysis, MemberRecord, Phase},
     step::Stepper,
@@ -75,11 +76,8 @@ impl Stepper<'_> {
         // Immediate sources go on without a revision whose checkpoint is damaged.
         let mut due = self.state.due_by_record(&member.name, Some(record), &self.open);
         due.revision.take_if(|revision| !self.stores.has(revision));
-        let Some(change) = self.diff(member, &last, &due) else {
-            return false;
-        };
-        let fingerprint = change.fingerprint.clone();
-        let delivery = Delivery { revision: due.revision, fingerprint };
+        let Some(change) = self.diff(member, &last, &due) else { return false };
+        let delivery = Delivery { revision: due.revision, fingerprint: change.fingerprint.clone() };
         let is_new = last.as_ref() != Some(&delivery);
         if is_new {
             if !member.is_writable() {
@@ -189,11 +187,10 @@ impl Stepper<'_> {
                 consumer.values.retain(|known| Some(known) != value);
                 consumer.values.extend(value.cloned());
                 (by_revision, by_value) = (by_revision || staged, by_value || value.is_some());
-                consumer.lost.retain(|(it, key)| it != object || !keys.invalidations(key.as_ref()));
+                consumer.lost.retain(|(it, key)| it != object || !keys.touches(key.as_ref()));
                 if value.is_some() || (staged && !is_good) {
-                    consumer
-                        .lost
-                        .extend(keys.removed.iter().map(|key| (object.clone(), key.clone())));
+                    let removed = keys.removed.iter().map(|key| (object.clone(), key.clone()));
+                    consumer.lost.extend(removed);
                 }
             }
             consumer.judges |= by_revision;
@@ -217,17 +214,52 @@ impl Stepper<'_> {
         let healthy = health.is_some_and(|health| Baseline::of(&health) == Baseline::Healthy);
         let consumer = self.consumer(member, record, workload);
         let mut runs = runs.filter(|_| !known);
-        if let Some(open) = consumer
-            .restart
-            .take()
-            .filter(|it| matches!(it.phase, RestartPhase::Pending | RestartPhase::Sent))
-        {
+        let is_open = |it: &Restart| matches!(it.phase, RestartPhase::Pending | RestartPhase::Sent);
+        if let Some(open) = consumer.restart.take().filter(is_open) {
             runs = open.runs.filter(|_| open.tries == 0);
             causes.extend(open.causes);
         }
         let restart = Restart::new(stamp(due.as_ref(), self.clock.now), causes, runs);
         let needless = restart.is_staged() && healthy && due.is_some() && restart.runs == due;
         consumer.restart = Some(restart).filter(|_| !needless);
+    }
+
+    /// Makes a judge of each workload that has begun to use what the assigned revision created in
+    /// `member`, as under hashed names. Its own change replaced its pods, so it is not restarted.
+    pub(super) fn add_moved_consumers(
+        &mut self,
+        member: &RolloutMember,
+        record: &mut MemberRecord,
+    ) {
+        let is_on_trial =
+            self.state.phase == Phase::Advancing && record.assigned == self.state.assigned;
+        let began = self.state.history.first().map(|newest| newest.time);
+        let Some(began) = began.filter(|_| is_on_trial && record.expects_consumers()) else {
+            return;
+        };
+        let created = record.created.iter().filter(|entry @ (copy, origin)| {
+            *origin == Origin::Staged && copy.kind().is_config() && !record.unseen.contains(entry)
+        });
+        let users = created
+            .flat_map(|(copy, _)| self.stores.consumers(member, copy, &KeyChange::default()));
+        for workload in users.collect::<Vec<_>>() {
+            let Err(at) = record.find(&workload) else { continue };
+            let was_given_up = self.state.notes.iter().any(|note| {
+                note.reason == Reason::RestartReverted
+                    && note.member == member.name.as_str()
+                    && note.object == workload.to_string()
+            });
+            let health = self.stores.health(member, &workload, None, began);
+            let Some(health) = health.filter(|_| !was_given_up) else { continue };
+            // It is rolling by now, so only its older pods tell how it was before.
+            let baseline = match health {
+                WorkloadHealth { failing: true, crash_loop: None, .. } => Baseline::Unhealthy,
+                _ => Baseline::Healthy,
+            };
+            self.note_baseline(member, &workload, baseline);
+            let consumer = Consumer::new(workload, baseline, self.clock.now);
+            record.consumers.insert(at, Consumer { judges: true, changed: began, ..consumer });
+        }
     }
 
     /// The entry of a workload that a new change concerns. One that is there keeps its baseline.
@@ -242,11 +274,8 @@ impl Stepper<'_> {
             let health = self.stores.health(member, workload, None, now);
             // One that does not exist yet comes with the revision.
             let baseline = health.as_ref().map_or(Baseline::Healthy, Baseline::of);
-            if let Some(message) =
-                baseline.caveat().filter(|_| health.is_some_and(|health| !health.inert))
-            {
-                let problem = Problem::new(Reason::UnhealthyBefore, message);
-                self.note(problem.in_member(&member.name).about(workload));
+            if health.is_some_and(|health| !health.inert) {
+                self.note_baseline(member, workload, baseline);
             }
             record.consumers.insert(at, Consumer::new(workload.clone(), baseline, now));
             at
@@ -254,6 +283,19 @@ impl Stepper<'_> {
         let consumer = &mut record.consumers[at];
         (consumer.changed, consumer.since, consumer.up, consumer.flaps) = (now, now, None, 0);
         consumer
+    }
+
+    fn note_baseline(&mut self, member: &RolloutMember, workload: &ObjectKey, baseline: Baseline) {
+        let message = match baseline {
+            Baseline::Healthy => return,
+            Baseline::Unsettled => {
+                "it was not fully available before the change, so only a crash loop counts against it"
+            }
+            Baseline::Unhealthy => {
+                "it was not healthy before the change, so the change is not blamed for it"
+            }
+        };
+        self.note(member.problem(workload, Reason::UnhealthyBefore, message));
     }
 }
 

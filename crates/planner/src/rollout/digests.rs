@@ -38,19 +38,11 @@ pub struct CopyDigests {
 impl CopyDigests {
     /// The entry of `object`, which is a body or a live object at `key`, and has the mark `body`.
     pub fn of(key: &ObjectKey, object: &Value, body: Digest) -> Self {
-        let sections = ["data", "binaryData"].into_iter().filter(|_| key.kind().is_config());
-        let keys = sections.flat_map(|section| {
-            object[section].as_object().into_iter().flatten().map(move |(name, value)| {
-                (name.clone(), Digest::of(&json!([section, value.as_str().unwrap_or_default()])))
-            })
-        });
-        Self {
-            data: Self::data_of(key, object),
-            keys: Arc::new(keys.collect()),
-            body,
-            written: None,
-            ordered: false,
-        }
+        let values = values(object).filter(|_| key.kind().is_config());
+        let keys = values
+            .map(|(section, name, value)| (name.clone(), Digest::of(&json!([section, value]))));
+        let (data, keys) = (Self::data_of(key, object), Arc::new(keys.collect()));
+        Self { data, keys, body, written: None, ordered: false }
     }
 
     fn of_body(key: &ObjectKey, body: &Body) -> Self {
@@ -86,26 +78,26 @@ impl CopyDigests {
         if !key.kind().is_config() {
             return Digest::of(&object["spec"]["template"]);
         }
-        // A live object may have an empty map where a body has none, and null for an empty value.
-        let pairs = ["data", "binaryData"].into_iter().flat_map(|section| {
-            let values = object[section].as_object().into_iter().flatten();
-            values.map(move |(name, value)| {
-                (format!("{section}/{name}"), json!(value.as_str().unwrap_or_default()))
-            })
-        });
-        Digest::of(&Value::Object(pairs.collect()))
+        let pairs = values(object).map(|(section, name, it)| (format!("{section}/{name}"), it));
+        Digest::of(&pairs.collect())
     }
+}
+
+/// A live object may have an empty map where a body has none, and null for an empty value.
+fn values(object: &Value) -> impl Iterator<Item = (&'static str, &String, &str)> {
+    ["data", "binaryData"].into_iter().flat_map(|section| {
+        let values = object[section].as_object().into_iter().flatten();
+        values.map(move |(name, value)| (section, name, value.as_str().unwrap_or_default()))
+    })
 }
 
 impl ContentDigests {
     /// Whether members can differ in what `content` gives them.
     pub fn varies(content: &Content) -> bool {
+        let mut items = content.items.values();
         !content.overrides.is_empty()
             || content.target.as_ref().is_some_and(|target| target.namespace_selector.is_some())
-            || content
-                .items
-                .values()
-                .any(|item| item.substitute || item.shape.is_some() || item.parts.is_some())
+            || items.any(|item| item.substitute || item.shape.is_some() || item.parts.is_some())
     }
 
     /// The digests of `content` in `member`. `known` gives the entry of a body that was seen before.

@@ -5,8 +5,6 @@
 //! step. One that needs data asks with `step.read`, as [`freshness`] does. One that applies to the
 //! whole rollout acts where `stage.next` is `None`. Forward values pass no gate: see `forward/`.
 
-use std::time::Duration;
-
 use confed_api::{ApprovalPolicy, Problem};
 use jiff::Timestamp;
 
@@ -21,12 +19,12 @@ use super::{
     step::Stepper,
 };
 
-type StageGate = fn(&mut Stepper, &Stage) -> Result<(), Wait>;
+type StageGate = fn(&mut Stepper, &Stage) -> Result<(), WaitOn>;
 
 /// Checked in order before any member of a stage is given the revision.
 pub(super) const ENTRY_GATES: &[StageGate] = &[valid_spec, pause, files_parse, approval];
 /// Checked in order before a stage passes.
-pub(super) const EXIT_GATES: &[StageGate] = &[health, checks, soak, recovery, proof, freshness];
+pub(super) const EXIT_GATES: &[StageGate] = &[health, soak, recovery, proof, freshness];
 
 /// What a rollout waits for.
 #[derive(Clone, Debug, PartialEq)]
@@ -57,36 +55,34 @@ pub(super) enum WaitOn {
     Recovery(Problem),
 }
 
-fn valid_spec(step: &mut Stepper, stage: &Stage) -> Result<(), Wait> {
-    step.invalid.clone().map_or(Ok(()), |problem| stage.require(false, WaitOn::Fix(problem)))
+fn valid_spec(step: &mut Stepper, _: &Stage) -> Result<(), WaitOn> {
+    step.invalid.clone().map_or(Ok(()), |problem| Err(WaitOn::Fix(problem)))
 }
 
-fn pause(step: &mut Stepper, stage: &Stage) -> Result<(), Wait> {
-    stage.require(!step.is_paused(), WaitOn::Resume)
+fn pause(step: &mut Stepper, _: &Stage) -> Result<(), WaitOn> {
+    require(!step.is_paused(), WaitOn::Resume)
 }
 
 /// No file that parsed in the last known good has ceased to.
-fn files_parse(step: &mut Stepper, stage: &Stage) -> Result<(), Wait> {
+fn files_parse(step: &mut Stepper, stage: &Stage) -> Result<(), WaitOn> {
     let input = step.input;
     let overruled =
         input.spec.allow_broken_files || input.commands.allows_broken_files(stage.revision);
     let Some(good) = step.state.last_good().filter(|_| !overruled) else { return Ok(()) };
-    let broken = step.stores.broken_files(good, stage.revision, input.members);
-    stage.require(broken.is_empty(), WaitOn::BrokenFiles(broken))
+    let broken = step.stores.broken_files(good, stage.revision);
+    require(broken.is_empty(), WaitOn::BrokenFiles(broken))
 }
 
-fn approval(step: &mut Stepper, stage: &Stage) -> Result<(), Wait> {
+fn approval(step: &mut Stepper, stage: &Stage) -> Result<(), WaitOn> {
     // A withdrawn approval stops only the members that do not have the revision yet.
     let all_in = !stage.open.is_empty() && stage.open.iter().all(|member| step.is_trying(member));
     let approved = !step.is_manual(stage.position) || step.is_approved(stage, stage.position);
-    stage.require(approved || all_in, WaitOn::Approval)
+    require(approved || all_in, WaitOn::Approval)
 }
 
 /// Every member holds the revision, and its consumers are up.
-fn health(step: &mut Stepper, stage: &Stage) -> Result<(), Wait> {
-    let unready = stage.open.iter().filter(|member| {
-        !step.is_trying(member) || !matches!(step.health(member), MemberHealth::Healthy { .. })
-    });
+fn health(step: &mut Stepper, stage: &Stage) -> Result<(), WaitOn> {
+    let unready = stage.open.iter().filter(|it| !step.is_trying(it) || !step.is_healthy(it));
     // The status names a member that needs a person, if there is one.
     let blocker = unready.min_by_key(|member| {
         let is_waiting = !step.is_trying(member);
@@ -96,57 +92,74 @@ fn health(step: &mut Stepper, stage: &Stage) -> Result<(), Wait> {
     blocker.map_or(Ok(()), |member| Err(step.wait_for(member)))
 }
 
-/// Every check has had values through the soak, and the last is no breach that counts.
-fn checks(step: &mut Stepper, stage: &Stage) -> Result<(), Wait> {
+/// The soak is over. Every check has had values through it, and the last is no breach that counts.
+fn soak(step: &mut Stepper, stage: &Stage) -> Result<(), WaitOn> {
     let (soak, end) = (step.input.soak(stage.position), step.soak_end(stage));
-    let end = step.await_checks(&stage.open, soak, end);
-    let end = end.map_err(|on| Wait { stage: stage.position, on })?;
-    stage.require(step.clock.elapsed(end, Duration::ZERO), WaitOn::Soak(end))
+    let end = step.await_checks(&stage.open, soak, end)?;
+    require(step.clock.has_come(end), WaitOn::Soak(end))
 }
 
 /// No check is still broken by an earlier revision, or a person approved the revision in spite of that.
-fn recovery(step: &mut Stepper, stage: &Stage) -> Result<(), Wait> {
-    let unrecovered = step.unrecovered_check(&stage.open);
-    unrecovered
-        .map_or(Ok(()), |problem| step.require_exit_approval(stage, WaitOn::Recovery(problem)))
-}
-
-fn soak(step: &mut Stepper, stage: &Stage) -> Result<(), Wait> {
-    let end = step.soak_end(stage);
-    stage.require(step.clock.elapsed(end, Duration::ZERO), WaitOn::Soak(end))
+fn recovery(step: &mut Stepper, stage: &Stage) -> Result<(), WaitOn> {
+    let Some(problem) = step.unrecovered_check(&stage.open) else { return Ok(()) };
+    require(step.is_exit_approved(stage), WaitOn::Recovery(problem))
 }
 
 /// A consumer came up with the revision, a check passes, or a person approved it without that.
-fn proof(step: &mut Stepper, stage: &Stage) -> Result<(), Wait> {
-    if !step.needs_proof(stage) || step.is_proven(stage) {
-        return Ok(());
-    }
-    step.require_exit_approval(stage, WaitOn::Proof(stage.position))
+fn proof(step: &mut Stepper, stage: &Stage) -> Result<(), WaitOn> {
+    let may_leave =
+        !step.needs_proof(stage) || step.is_proven(stage) || step.is_exit_approved(stage);
+    require(may_leave, WaitOn::Proof(stage.position))
 }
 
 /// A live read after the soak confirms what the watches showed.
-fn freshness(step: &mut Stepper, stage: &Stage) -> Result<(), Wait> {
-    let end = step.soak_end(stage);
-    let silent: Vec<_> = stage.open.iter().filter(|it| !step.is_confirmed(it, end)).collect();
-    let Some(member) = silent.first() else { return Ok(()) };
-    let on = WaitOn::Work(format!("waiting for {} to answer", member.name));
-    Err(Wait { stage: stage.position, on })
+fn freshness(step: &mut Stepper, stage: &Stage) -> Result<(), WaitOn> {
+    step.await_answers(&stage.open, step.soak_end(stage))
 }
 
-impl Stage<'_> {
-    fn require(&self, is_met: bool, on: WaitOn) -> Result<(), Wait> {
-        if is_met { Ok(()) } else { Err(Wait { stage: self.position, on }) }
-    }
+fn require(is_met: bool, on: WaitOn) -> Result<(), WaitOn> {
+    if is_met { Ok(()) } else { Err(on) }
 }
 
 impl Stepper<'_> {
-    fn require_exit_approval(&self, stage: &Stage, on: WaitOn) -> Result<(), Wait> {
-        // The approval that let it into a manual stage does not also let it out.
-        let asked = stage.next.filter(|_| self.is_manual(stage.position)).unwrap_or(stage.position);
-        if stage.next.into_iter().chain([asked]).any(|at| self.is_approved(stage, at)) {
+    /// Holds a revision that has passed the last stage until `members` have baked.
+    pub(super) fn bake(&mut self, members: &[&RolloutMember]) -> Result<(), WaitOn> {
+        let (bake, now) = (self.input.spec.bake.get(), self.clock.now);
+        if bake.is_zero() {
             return Ok(());
         }
-        Err(Wait { stage: asked, on })
+        if self.state.baking_since.is_none() {
+            let checks = self.state.members.values_mut().flat_map(|it| it.checks.values_mut());
+            checks.for_each(|check| check.measure_from(now));
+        }
+        let end = after(*self.state.baking_since.get_or_insert(now), bake);
+        if let Some(member) = members.iter().find(|it| !self.is_healthy(it)) {
+            return Err(self.wait_for(member));
+        }
+        let end = self.await_checks(members, bake, end)?;
+        require(self.clock.has_come(end), WaitOn::Bake(end))?;
+        self.await_answers(members, end)
+    }
+
+    fn await_answers(&mut self, members: &[&RolloutMember], end: Timestamp) -> Result<(), WaitOn> {
+        let silent: Vec<_> = members.iter().filter(|it| !self.is_confirmed(it, end)).collect();
+        let Some(member) = silent.first() else { return Ok(()) };
+        Err(WaitOn::Work(format!("waiting for {} to answer", member.name)))
+    }
+
+    fn is_healthy(&self, member: &RolloutMember) -> bool {
+        matches!(self.health(member), MemberHealth::Healthy { .. })
+    }
+
+    /// The stage whose approval lets a revision out of `stage`. The approval that let it into a
+    /// manual stage does not also let it out.
+    pub(super) fn exit_approval(&self, stage: &Stage) -> usize {
+        stage.next.filter(|_| self.is_manual(stage.position)).unwrap_or(stage.position)
+    }
+
+    fn is_exit_approved(&self, stage: &Stage) -> bool {
+        let mut stages = stage.next.into_iter().chain([self.exit_approval(stage)]);
+        stages.any(|at| self.is_approved(stage, at))
     }
 
     pub(super) fn is_proven(&self, stage: &Stage) -> bool {
@@ -156,7 +169,7 @@ impl Stepper<'_> {
     /// Whether a person has paused the rollout. If that ends by itself, the next step is due then.
     pub(super) fn is_paused(&self) -> bool {
         let commands = self.input.commands;
-        commands.pause_end().inspect(|end| _ = self.clock.elapsed(*end, Duration::ZERO));
+        commands.pause_end().inspect(|end| _ = self.clock.has_come(*end));
         commands.paused(self.clock.now)
     }
 
@@ -180,26 +193,19 @@ impl Stepper<'_> {
     }
 
     /// Why `member` has not passed.
-    pub(super) fn wait_for(&self, member: &RolloutMember) -> Wait {
+    pub(super) fn wait_for(&self, member: &RolloutMember) -> WaitOn {
         let name = &member.name;
-        let on = match (&member.visibility, self.health(member)) {
+        let is_queued = self.state.phase == Phase::Advancing && !self.is_trying(member);
+        match (&member.visibility, self.health(member)) {
             (Visibility::Unreachable(problem) | Visibility::Partial(problem), _)
             | (_, MemberHealth::Refused(problem)) => {
                 WaitOn::Member(problem.clone().in_member(name))
             }
-            _ if self.state.phase == Phase::Advancing
-                && !self.is_trying(member)
-                && self.is_outside_windows(member) =>
-            {
-                self.wait_for_windows(member)
-            }
-            _ if !self.is_trying(member)
-                && self.state.phase == Phase::Advancing
-                && self.awaited_value(member).is_some() =>
-            {
+            _ if is_queued && self.is_outside_windows(member) => self.wait_for_windows(member),
+            _ if is_queued && self.awaited_value(member).is_some() => {
                 WaitOn::Work(format!("waiting for a forward value to reach {name} first"))
             }
-            (_, MemberHealth::PrunePlan(copy)) => {
+            (_, MemberHealth::Pruning(copy)) => {
                 WaitOn::Work(format!("waiting for {copy} to be pruned in {name}"))
             }
             (_, MemberHealth::Rolling(workload)) => {
@@ -215,8 +221,7 @@ impl Stepper<'_> {
                 }
                 _ => WaitOn::Work(format!("waiting for {name} to take its copies")),
             },
-        };
-        Wait { stage: member.stage, on }
+        }
     }
 
     fn is_manual(&self, stage: usize) -> bool {

@@ -98,7 +98,6 @@ pub enum Visibility {
 
 /// What releasing some [`DueRevisions`] and the newest immediate sources would change in one member.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct ReleaseDiff {
     /// A digest of all the data that the member would then hold.
     pub fingerprint: String,
@@ -128,7 +127,6 @@ pub struct ReleaseDiff {
 
 /// The health of a workload and its pods.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct WorkloadHealth {
     /// What is known of it is older than confed's own write.
     pub lagging: bool,
@@ -174,13 +172,8 @@ pub trait Stores {
     /// Whether the content of a revision or forward value is loaded and verified.
     fn has(&self, revision: &Revision) -> bool;
 
-    /// The files that parse in the revision `good` and not in `new`, as `members` would get them.
-    fn broken_files(
-        &self,
-        good: &Revision,
-        new: &Revision,
-        members: &[RolloutMember],
-    ) -> Vec<Problem>;
+    /// The files that parse in the revision `good` and not in `new`, as the members would get them.
+    fn broken_files(&self, good: &Revision, new: &Revision) -> Vec<Problem>;
 
     /// Whether two forward values are known to differ in no more than their overrides and target.
     fn have_same_source(&self, values: [&Revision; 2]) -> bool;
@@ -253,6 +246,11 @@ impl RolloutMember {
             unwatched: None,
             copies: Vec::new(),
         }
+    }
+
+    /// A problem of `object` in this member.
+    pub(super) fn problem(&self, object: &ObjectKey, reason: Reason, message: &str) -> Problem {
+        Problem::new(reason, message).in_member(&self.name).about(object)
     }
 
     pub(super) fn is_visible(&self) -> bool {

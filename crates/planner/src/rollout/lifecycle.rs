@@ -11,7 +11,6 @@ use super::{
     consumer::Restart,
     delivery::stamp,
     gates::Wait,
-    report::describe,
     state::{Abort, Analysis, Outcome, PastRevision, Phase},
     step::Stepper,
 };
@@ -56,11 +55,8 @@ impl Stepper<'_> {
             return Err(format!("the checkpoint of {to} cannot be read"));
         }
         let cause = Problem::new(Reason::Undone, "it was undone on request");
-        self.emit(
-            false,
-            Reason::RolloutUndone,
-            format!("returning from {revision} to {to} on request"),
-        );
+        let message = format!("returning from {revision} to {to} on request");
+        self.emit(false, Reason::RolloutUndone, message);
         self.state.set_outcome(Outcome::Undone);
         self.state.go_back_to(to);
         self.return_all(Phase::Returning(Abort { stage: String::new(), cause }));
@@ -75,8 +71,7 @@ impl Stepper<'_> {
         let stamp = stamp(Some(&revision), self.clock.now);
         let halted = matches!(self.state.phase, Phase::Halted(_));
         self.begin(revision.clone());
-        let input = self.input;
-        for member in input.members.iter().filter(|_| halted) {
+        for member in self.input.members.iter().filter(|_| halted) {
             if self.state.due(&member.name) != Some(&revision) {
                 continue;
             }
@@ -179,7 +174,7 @@ impl Stepper<'_> {
         };
         let mut members = self.input.members.iter().filter(|member| !self.is_skipped(member));
         if let Some(member) = members.find(|member| self.analysis(member) != Analysis::None) {
-            return Some(self.wait_for(member));
+            return Some(Wait { stage: member.stage, on: self.wait_for(member) });
         }
         if arrived == Phase::Complete {
             self.state.set_outcome(Outcome::Completed);
@@ -222,27 +217,20 @@ impl Stepper<'_> {
     /// The first failure of the assigned revision. A member that a superseded revision
     /// breaks is rolled back by itself.
     fn find_failure(&mut self) -> Option<Abort> {
-        let input = self.input;
-        for member in input.members.iter().filter(|it| it.is_visible()) {
-            let cause = match (self.health(member), self.analysis(member)) {
-                (MemberHealth::Overdue(_), Analysis::Passed)
-                    if self.state.baking_since.is_none() =>
-                {
-                    continue;
+        for member in self.input.members.iter().filter(|it| it.is_visible()) {
+            let is_judged =
+                self.analysis(member) != Analysis::Passed || self.state.baking_since.is_some();
+            let cause = match self.health(member).clone() {
+                MemberHealth::Crashing(cause) => cause,
+                MemberHealth::Overdue(cause) if is_judged && self.is_recently_confirmed(member) => {
+                    cause
                 }
-                (MemberHealth::Crashing(cause) | MemberHealth::Overdue(cause), _) => cause.clone(),
                 _ => continue,
             };
-
-            if matches!(self.health(member), MemberHealth::Overdue(_))
-                && !self.is_recently_confirmed(member)
-            {
-                continue;
-            }
             let (due, good) = (self.state.due(&member.name), self.state.last_good.clone());
             if due == self.state.assigned.as_ref() {
                 if self.analysis(member) != Analysis::None && !self.is_skipped(member) {
-                    let stage = super::stage_names(input.spec)[member.stage].into();
+                    let stage = super::stage_names(self.input.spec)[member.stage].into();
                     return Some(Abort { stage, cause });
                 }
             } else if let Some(good) = good.filter(|good| due != Some(good) && self.can_roll_back())
@@ -256,9 +244,7 @@ impl Stepper<'_> {
 
     fn fail(&mut self, abort: Abort) {
         let revision = self.state.assigned.as_ref().map_or("", Revision::as_str);
-        let message =
-            format!("{revision} failed in stage {}: {}", abort.stage, describe(&abort.cause));
-        self.emit(true, Reason::RolloutFailed, message);
+        self.emit(true, Reason::RolloutFailed, abort.describe(revision));
         self.state.set_outcome(Outcome::Failed);
         self.state.announced.clear();
         self.state.phase = Phase::Halted(abort);

@@ -7,7 +7,6 @@
 //! Whatever can hold a revision before or after a stage is in `gates.rs`.
 
 mod analysis;
-mod bake;
 mod checks;
 mod clock;
 pub mod commands;
@@ -21,9 +20,7 @@ mod gates;
 mod input;
 mod lifecycle;
 mod membership;
-mod moved;
 mod pod;
-mod profile;
 mod profiles;
 mod report;
 mod restarts;
@@ -48,8 +45,7 @@ pub use input::{
 };
 pub use membership::stages_of;
 pub use pod::{PodFailure, UnhealthyPod};
-pub use profile::Profile;
-pub use profiles::Profiles;
+pub use profiles::{Profile, Profiles};
 pub use report::{MemberProgress, Progress, Rollback};
 pub use revision::Revision;
 pub use state::{Delivery, State};

@@ -8,12 +8,53 @@ use std::{
     sync::Arc,
 };
 
+use confed_api::Labels;
 use confed_model::{Digest, MemberName};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Profile, Revision};
+use super::Revision;
 use crate::Member;
+
+/// It repeats the whole resource, and changes with every edit of that.
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+/// The labels and annotations of a MemberCluster at some time.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Profile {
+    pub(crate) labels: Labels,
+    annotations: Labels,
+}
+
+impl Profile {
+    /// Those that `member` has now.
+    pub fn of(member: &Member) -> Self {
+        let mut annotations = member.annotations.clone();
+        annotations.remove(LAST_APPLIED);
+        Self { labels: member.labels.clone(), annotations }
+    }
+
+    /// Whether `member` still has these.
+    pub fn describes(&self, member: &Member) -> bool {
+        let annotations = member.annotations.iter().filter(|(key, _)| *key != LAST_APPLIED);
+        self.labels == member.labels && annotations.eq(&self.annotations)
+    }
+
+    /// `member` as it was with these, as far as rendering asks.
+    pub(crate) fn apply_to(&self, member: &Member) -> Member {
+        Member {
+            name: member.name.clone(),
+            labels: self.labels.clone(),
+            annotations: self.annotations.clone(),
+            allowed_namespaces: None,
+            namespaces: None,
+            windows: Default::default(),
+            closed: None,
+            confined_to: Vec::new(),
+            ..*member
+        }
+    }
+}
 
 /// For each member, its profiles, each with the revisions and forward values that use it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

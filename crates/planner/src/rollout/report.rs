@@ -3,7 +3,11 @@
 use std::collections::HashMap;
 
 use confed_api::{
-    HistoryEntry, OnFailure, Problem, Reason, RolloutPhase, RolloutStatus, StageStatus,
+    HistoryEntry, OnFailure, Problem, Reason,
+    RolloutPhase::{
+        self, AwaitingApproval, Complete, Paused, Progressing, RolledBack, RollingBack,
+    },
+    RolloutStatus, StageStatus,
 };
 use confed_model::MemberName;
 use jiff::Timestamp;
@@ -68,6 +72,11 @@ pub(super) fn describe(problem: &Problem) -> String {
     }
 }
 
+/// `message`, cut like that of a problem.
+pub(super) fn shortened(message: String) -> String {
+    Problem::new(Reason::Unspecified, message).message
+}
+
 fn text(revision: Option<&Revision>) -> String {
     revision.map(Revision::to_string).unwrap_or_default()
 }
@@ -102,7 +111,8 @@ impl Stepper<'_> {
             (_, Some(wait)) if self.state.phase == Phase::Advancing => names[wait.stage].into(),
             _ => String::new(),
         };
-        status.message = Problem::new(Reason::Unspecified, message).message;
+        status.message = shortened(message);
+        status.checks = if wait.is_some() { self.check_statuses() } else { Vec::new() };
         status.reason = hold.as_ref().map(|it| it.reason.clone()).or(baking).unwrap_or_default();
         // The API stores whole seconds.
         status.waiting_until =
@@ -137,31 +147,23 @@ impl Stepper<'_> {
         if let Some(WaitOn::BrokenFiles(files)) = wait.as_ref().map(|wait| &wait.on) {
             cause.clone_from(files);
         }
-        let is_back = matches!(phase, RolloutPhase::RollingBack | RolloutPhase::RolledBack);
+        let is_back = matches!(phase, RollingBack | RolledBack);
         let rollback = self.abort().filter(|_| is_back).cloned().map(|Abort { stage, cause }| {
             Rollback { revision: status.assigned_revision.clone(), stage, cause }
         });
-        let notes = self.state.notes.iter().cloned();
-        let problems = pin
-            .clone()
-            .into_iter()
-            .chain(cause)
-            .chain(hold.clone())
-            .chain(blind.take(10))
-            .chain(notes);
-        let problems = problems.chain(self.not_restored().take(10));
+        let mut problems = Vec::from_iter(pin.clone().into_iter().chain(cause).chain(hold.clone()));
+        problems.extend(blind.take(10).chain(self.state.notes.iter().cloned()));
+        problems.extend(self.not_restored().take(10));
         let unfinished = pin.map(|pin| (pin, true)).or_else(|| {
             let (reason, stalled) = match (phase, wait.map(|wait| wait.on)) {
-                (RolloutPhase::Complete, _) => return hold.map(|problem| (problem, false)),
+                (Complete, _) => return hold.map(|problem| (problem, false)),
                 (_, Some(WaitOn::Fix(problem))) => (problem.reason, true),
-                (RolloutPhase::Progressing, Some(WaitOn::Held(problem, _))) => {
-                    (problem.reason, false)
-                }
-                (RolloutPhase::Progressing, Some(WaitOn::Member(problem))) => {
+                (Progressing, Some(WaitOn::Held(problem, _))) => (problem.reason, false),
+                (Progressing, Some(WaitOn::Member(problem))) => {
                     return Some((Problem::new(problem.reason, &status.message), false));
                 }
                 (_, Some(WaitOn::BrokenFiles(_))) => (Reason::BrokenFile, true),
-                (RolloutPhase::Paused | RolloutPhase::RolledBack, _) => (phase_reason(phase), true),
+                (Paused | RolledBack, _) => (phase_reason(phase), true),
                 _ => (phase_reason(phase), false),
             };
             Some((Problem::new(reason, &status.message), stalled))
@@ -169,8 +171,7 @@ impl Stepper<'_> {
         let members = (self.input.members.iter())
             .map(|member| (member.name.clone(), self.member_progress(member, &names)))
             .collect();
-        self.output.progress =
-            Progress { unfinished, problems: problems.collect(), members, status, rollback };
+        self.output.progress = Progress { unfinished, problems, members, status, rollback };
     }
 
     /// What the first member waits for that its windows keep from a revision which is complete.
@@ -199,7 +200,7 @@ impl Stepper<'_> {
         let leaving =
             self.input.members.iter().find_map(|it| Some((&it.name, it.leaving.first()?)));
         if let Some((hold, (member, copy))) = self.input.prune_hold.zip(leaving)
-            && status.phase == RolloutPhase::Progressing
+            && status.phase == Progressing
             && !unfinished.as_ref().is_some_and(|(_, stalled)| *stalled)
         {
             let message = format!("waiting for {copy} to be pruned in {member}: {}", hold.message);
@@ -217,67 +218,56 @@ impl Stepper<'_> {
     }
 
     fn phase(&self, wait: Option<&Wait>, names: &[&str]) -> (RolloutPhase, String) {
-        use RolloutPhase::{
-            AwaitingApproval, Complete, Paused, Progressing, RolledBack, RollingBack,
-        };
         let (revision, good) = (text(self.state.assigned()), text(self.state.last_good()));
         let stage = wait.map_or("", |wait| names[wait.stage]);
         let until = self.input.commands.pause_end().map(|end| format!(" until {end:.0}"));
         let until = until.unwrap_or_default();
-        let (phase, waiting) = match wait.map(|wait| &wait.on) {
-            None => (Progressing, "waiting for the first revision".into()),
-            Some(WaitOn::Work(text)) => (Progressing, text.clone()),
-            Some(WaitOn::Member(problem)) => (
-                Progressing,
-                format!(
-                    "waiting for {}; `confed rollout skip` goes on without it",
-                    describe(problem)
-                ),
+        let on = wait.map(|wait| &wait.on);
+        let phase = match on {
+            Some(WaitOn::Fix(_) | WaitOn::Resume | WaitOn::BrokenFiles(_)) => Paused,
+            Some(WaitOn::Recovery(_) | WaitOn::Approval | WaitOn::Proof(_)) => AwaitingApproval,
+            _ => Progressing,
+        };
+        let first = || "waiting for the first revision".into();
+        let waiting = on.map_or_else(first, |on| match on {
+            WaitOn::Work(text) => text.clone(),
+            WaitOn::Member(problem) => format!(
+                "waiting for {}; `confed rollout skip` goes on without it",
+                describe(problem)
             ),
-            Some(WaitOn::Soak(end)) => (Progressing, format!("soaking until {end:.0}")),
-            Some(WaitOn::Bake(end)) => (Progressing, format!("baking until {end:.0}")),
-            Some(WaitOn::Held(problem, _)) => (Progressing, format!("held: {}", describe(problem))),
-            Some(WaitOn::Fix(problem)) => (Paused, format!("stopped: {}", describe(problem))),
-            Some(WaitOn::Resume) => {
-                (Paused, format!("paused on request{until}; `confed rollout resume` goes on"))
-            }
-            Some(WaitOn::BrokenFiles(files)) => (
-                Paused,
-                format!(
-                    "{revision} is stopped before stage {stage}: {}; correct the file, or run \
-                     `confed rollout allow-broken-files`",
-                    files.first().map(describe).unwrap_or_default()
-                ),
+            WaitOn::Soak(end) => format!("soaking until {end:.0}"),
+            WaitOn::Bake(end) => format!("baking until {end:.0}"),
+            WaitOn::Held(problem, _) => format!("held: {}", describe(problem)),
+            WaitOn::Fix(problem) => format!("stopped: {}", describe(problem)),
+            WaitOn::Resume => format!("paused on request{until}; `confed rollout resume` goes on"),
+            WaitOn::BrokenFiles(files) => format!(
+                "{revision} is stopped before stage {stage}: {}; correct the file, or run \
+                 `confed rollout allow-broken-files`",
+                files.first().map(describe).unwrap_or_default()
             ),
-            Some(WaitOn::Recovery(problem)) => (
-                AwaitingApproval,
-                format!(
-                    "{revision} goes on after a recovery, or `confed rollout promote`: {}",
-                    describe(problem)
-                ),
+            WaitOn::Recovery(problem) => format!(
+                "{revision} goes on after a recovery, or `confed rollout promote`: {}",
+                describe(problem)
             ),
-            Some(WaitOn::Approval) => (
-                AwaitingApproval,
-                format!(
-                    "{revision} needs an approval to enter stage {stage}; `confed rollout promote` gives it"
-                ),
+            WaitOn::Approval => format!(
+                "{revision} needs an approval to enter stage {stage}; `confed rollout promote` \
+                 gives it"
             ),
-            Some(WaitOn::Proof(unproven)) => {
+            WaitOn::Proof(unproven) => {
                 let unproven = names[*unproven];
                 let also = match unproven == stage {
                     true => "allowNoConsumers always does".into(),
                     false => format!("also approves it for stage {stage}"),
                 };
-                let message = format!(
+                format!(
                     "no consumer in stage {unproven} proves {revision} healthy; `confed rollout \
                      promote` lets it go on, and {also}"
-                );
-                (AwaitingApproval, message)
+                )
             }
-        };
+        });
         let stopped = |abort: &Abort| match abort.stage.as_str() {
             "" => format!("{revision} was undone"),
-            stage => format!("{revision} failed in stage {stage}: {}", describe(&abort.cause)),
+            _ => abort.describe(&revision),
         };
         match &self.state.phase {
             Phase::Advancing | Phase::Reverting => (phase, waiting),
@@ -314,10 +304,10 @@ impl Stepper<'_> {
     /// Emits one event for each resting phase, also across restarts.
     fn announce(&mut self, status: &RolloutStatus) {
         let (warning, reason, outcome) = match status.phase {
-            RolloutPhase::Complete => (false, Reason::RolloutCompleted, Some("completed")),
-            RolloutPhase::AwaitingApproval => (false, Reason::AwaitingApproval, None),
-            RolloutPhase::Paused => (self.abort().is_some(), Reason::RolloutPaused, Some("paused")),
-            RolloutPhase::RolledBack => (true, Reason::RolledBack, Some("rolled_back")),
+            Complete => (false, Reason::RolloutCompleted, Some("completed")),
+            AwaitingApproval => (false, Reason::AwaitingApproval, None),
+            Paused => (self.abort().is_some(), Reason::RolloutPaused, Some("paused")),
+            RolledBack => (true, Reason::RolledBack, Some("rolled_back")),
             _ => return,
         };
         let halt = format!("{reason} {}", status.stage);

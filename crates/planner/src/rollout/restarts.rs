@@ -5,7 +5,6 @@ use std::time::Duration;
 use super::{
     RestartRequest, RolloutMember,
     consumer::{Baseline, Consumer, RestartPhase, STAMP_TIMEOUT},
-    state::MemberRecord,
     step::Stepper,
 };
 
@@ -37,12 +36,12 @@ impl Stepper<'_> {
         let (pending, refused) = (assessment.pending.clone(), assessment.long_refused.clone());
         let free = cap.saturating_sub(assessment.restarting);
         self.with_record(member, |this, record| {
-            let mut pending: Vec<_> =
-                pending.iter().filter_map(|key| record.find(key).ok()).collect();
-            pending.retain(|at| {
+            let is_allowed = |at: &usize| {
                 let restart = record.consumers[*at].restart.as_ref();
                 restart.is_some_and(|it| !this.state.withholds(record, it))
-            });
+            };
+            let found = pending.iter().filter_map(|key| record.find(key).ok());
+            let mut pending: Vec<_> = found.filter(is_allowed).collect();
             // First those that can tell a bad revision, and of them, those that one may have broken.
             pending.sort_by_key(|at| {
                 let consumer = &record.consumers[*at];
@@ -50,22 +49,20 @@ impl Stepper<'_> {
                 restart.map(|it| (it.tries, !consumer.is_decisive(), it.runs.is_some()))
             });
             // Those that are refused go to the back of the line, if there is one.
-            let yielding: Vec<_> = refused.iter().filter_map(|key| record.find(key).ok()).collect();
-            let yielding = &yielding[..yielding.len().min(pending.len().saturating_sub(free))];
-            for at in yielding {
-                record.consumers[*at]
-                    .restart
-                    .iter_mut()
-                    .for_each(|it| it.phase = RestartPhase::Pending);
+            let refused = refused.iter().filter_map(|key| record.find(key).ok());
+            let yielding: Vec<_> = refused.take(pending.len().saturating_sub(free)).collect();
+            for at in &yielding {
+                if let Some(restart) = &mut record.consumers[*at].restart {
+                    restart.phase = RestartPhase::Pending;
+                }
             }
             for at in pending.into_iter().take(free + yielding.len()) {
-                this.request_restart(member, record, at);
+                this.request_restart(member, &mut record.consumers[at]);
             }
         });
     }
 
-    fn request_restart(&mut self, member: &RolloutMember, record: &mut MemberRecord, at: usize) {
-        let consumer = &mut record.consumers[at];
+    fn request_restart(&mut self, member: &RolloutMember, consumer: &mut Consumer) {
         let Some(restart) = &mut consumer.restart else { return };
         (restart.phase, restart.tries) = (RestartPhase::Sent, restart.tries.saturating_add(1));
         consumer.since = self.clock.now;

@@ -1,7 +1,8 @@
 //! The names of revisions.
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -10,7 +11,7 @@ use confed_model::{Digest, Kind};
 use crate::{Content, copy::Body};
 
 /// The name of some staged content, such as `r7f3a20c91e`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, Display)]
 #[serde(transparent)]
 pub struct Revision(Arc<str>);
 
@@ -64,11 +65,5 @@ impl Revision {
 impl From<&str> for Revision {
     fn from(name: &str) -> Self {
         Self(name.into())
-    }
-}
-
-impl fmt::Display for Revision {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
     }
 }

@@ -45,24 +45,22 @@ impl Stepper<'_> {
             return work("waiting for a checkpoint");
         }
         for (position, name) in names.into_iter().enumerate().take(last + 1) {
-            let mut open = members[position].clone();
-            let is_empty = open.is_empty();
-            open.retain(|member| self.analysis(member) != Analysis::Passed);
-            self.drop_unreachable(position, &members[position], &mut open);
+            let (all, is_open) = (&members[position], |it| it != Analysis::Passed);
+            let (is_empty, open) = (all.is_empty(), self.awaited(position, all, is_open));
             let next = (position + 1..=last).find(|at| !members[*at].is_empty());
             let stage = Stage { position, name, revision, is_empty, open, next };
-            if let Err(wait) = self.run_stage(&stage) {
-                return Some(wait);
+            if let Err(on) = self.run_stage(&stage) {
+                let is_exit = matches!(on, WaitOn::Proof(_) | WaitOn::Recovery(_));
+                return Some(Wait {
+                    stage: if is_exit { self.exit_approval(&stage) } else { position },
+                    on,
+                });
             }
         }
-        let mut baking = Vec::new();
-        for (position, all) in members.iter().enumerate() {
-            let mut present = all.clone();
-            self.drop_unreachable(position, all, &mut present);
-            baking.extend(present);
-        }
-        if let Err(wait) = self.bake(last, &baking) {
-            return Some(wait);
+        let baking =
+            members.iter().enumerate().flat_map(|(at, all)| self.awaited(at, all, |_| true));
+        if let Err(on) = self.bake(&baking.collect::<Vec<_>>()) {
+            return Some(Wait { stage: last, on });
         }
         self.state.set_outcome(Outcome::Completed);
         self.state.phase = Phase::Complete;
@@ -72,19 +70,22 @@ impl Stepper<'_> {
         None
     }
 
-    /// Takes the unreachable members out of `awaited`, if their stage tolerates that many. `all` are
-    /// the stage's members. A revision that no member has judged does not pass.
-    fn drop_unreachable(
+    /// Those of a stage's members, `all`, that are open, less the unreachable ones if the stage
+    /// tolerates that many. A revision that no member has judged does not pass.
+    fn awaited<'m>(
         &self,
         stage: usize,
-        all: &[&RolloutMember],
-        awaited: &mut Vec<&RolloutMember>,
-    ) {
+        all: &[&'m RolloutMember],
+        is_open: fn(Analysis) -> bool,
+    ) -> Vec<&'m RolloutMember> {
+        let mut awaited = all.to_vec();
+        awaited.retain(|member| is_open(self.analysis(member)));
         let limit = self.input.spec.stages.get(stage).map_or(0, |it| it.max_unreachable as usize);
         let count = awaited.iter().filter(|member| member.is_unreachable()).count();
         if (1..=limit).contains(&count) && (count < all.len() || self.has_passed_members(stage)) {
             awaited.retain(|member| !member.is_unreachable());
         }
+        awaited
     }
 
     /// Whether the revision has passed in a member of a stage before this one.
@@ -93,7 +94,7 @@ impl Stepper<'_> {
         earlier.any(|member| self.analysis(member) == Analysis::Passed)
     }
 
-    fn run_stage(&mut self, stage: &Stage) -> Result<(), Wait> {
+    fn run_stage(&mut self, stage: &Stage) -> Result<(), WaitOn> {
         if self.state.passed.contains(stage.name) && stage.open.is_empty() {
             return Ok(());
         }
@@ -114,7 +115,7 @@ impl Stepper<'_> {
     }
 
     /// Assigns the revision to as many members as `maxConcurrent` and the windows allow.
-    fn admit(&mut self, stage: &Stage) -> Result<(), Wait> {
+    fn admit(&mut self, stage: &Stage) -> Result<(), WaitOn> {
         if self.input.settling {
             return Ok(());
         }
@@ -139,7 +140,7 @@ impl Stepper<'_> {
                 free -= 1;
             }
         }
-        held.map_or(Ok(()), |on| Err(Wait { stage: stage.position, on }))
+        held.map_or(Ok(()), Err)
     }
 
     /// Whether `member` is healthy, and its consumers have been for the shortest soak.

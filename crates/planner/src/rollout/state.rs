@@ -86,6 +86,16 @@ pub(super) struct Abort {
     pub(super) cause: Problem,
 }
 
+impl Abort {
+    pub(super) fn describe(&self, subject: &str) -> String {
+        format!(
+            "{subject} failed in stage {}: {}",
+            self.stage,
+            super::report::describe(&self.cause)
+        )
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct PastRevision {
     pub(super) revision: Revision,
@@ -255,37 +265,28 @@ impl State {
 
     /// The revisions whose content the next step may need.
     pub fn needed(&self, spec: &Rollout, commands: Commands) -> BTreeSet<Revision> {
-        let undo = match Command::parse(commands.order()).filter(|_| commands.order() != self.order)
-        {
-            Some(Command::Undo { to, .. }) => Some(to),
+        let undo = match Command::parse(commands.order()) {
+            Some(Command::Undo { to, .. }) if commands.order() != self.order => Some(to),
             _ => None,
         };
-        let asked = self
-            .kept()
-            .filter(|kept| kept.as_str() == spec.pinned_revision || undo.as_ref() == Some(*kept));
+        let is_pinned = |revision: &Revision| revision.as_str() == spec.pinned_revision;
+        let asked = self.kept().filter(|it| is_pinned(it) || undo.as_ref() == Some(*it));
         let due = self.members.values().flat_map(|record| &record.assigned);
         due.chain(&self.assigned).chain(&self.last_good).chain(asked).cloned().collect()
     }
 
     /// Whether the health of some workload has a bearing on the next step.
     pub fn follows_workloads(&self) -> bool {
-        self.members
-            .values()
-            .any(|record| !record.consumers.is_empty() || record.expects_consumers())
+        self.members.values().any(|it| !it.consumers.is_empty() || it.expects_consumers())
     }
 
     /// Whether `workload` is still to be restarted with `stamp`.
     pub fn intends(&self, member: &MemberName, workload: &ObjectKey, stamp: &str) -> bool {
         let Some(record) = self.members.get(member) else { return false };
-        let current = record.is_delivered();
-        let restart =
-            record.find(workload).ok().and_then(|at| record.consumers[at].restart.as_ref());
-        current
-            && restart.is_some_and(|it| {
-                it.stamp == stamp
-                    && it.phase != RestartPhase::Pending
-                    && !self.withholds(record, it)
-            })
+        let Ok(at) = record.find(workload) else { return false };
+        let Some(restart) = &record.consumers[at].restart else { return false };
+        let is_sent = restart.stamp == stamp && restart.phase != RestartPhase::Pending;
+        is_sent && record.is_delivered() && !self.withholds(record, restart)
     }
 
     /// A revision that has failed is spread to no more pods, also once another is under way.
@@ -325,6 +326,11 @@ impl State {
 impl MemberRecord {
     pub(super) fn find(&self, workload: &ObjectKey) -> Result<usize, usize> {
         self.consumers.binary_search_by(|consumer| consumer.workload.cmp(workload))
+    }
+
+    /// Whether a workload that is not on record could yet become a judge of its revision.
+    pub(super) fn expects_consumers(&self) -> bool {
+        self.analysis != Analysis::None && !self.created.is_empty()
     }
 
     /// Whether the consumers on record are those of the revision that it is due. A delivery without

@@ -15,7 +15,6 @@ use super::{
     checks::{CheckResult, invalid_check},
     clock::Clock,
     commands::SKIP,
-    forward::ForwardSource,
     state::MemberRecord,
 };
 use crate::Windows;
@@ -108,10 +107,8 @@ pub(super) struct Stepper<'a> {
     /// [`State::open_values`], once the forward sources have been followed.
     pub(super) open: Vec<ObjectKey>,
     pub(super) checks: BTreeMap<MemberName, Vec<CheckResult>>,
-    /// The windows of each stage.
-    pub(super) windows: Vec<Windows>,
-    /// Whether those are closed, once one of the stage's members has asked.
-    pub(super) closed: Vec<OnceCell<bool>>,
+    /// The windows of each stage, and whether they are closed, once one of its members has asked.
+    pub(super) windows: Vec<(Windows, OnceCell<bool>)>,
     /// A check or a window that cannot be used. No revision goes further until it is fixed.
     pub(super) invalid: Option<Problem>,
 }
@@ -120,23 +117,18 @@ pub(super) struct Stepper<'a> {
 pub fn step(state: &mut State, input: &StepInput, stores: &dyn Stores) -> StepOutput {
     let placed: HashSet<_> = input.members.iter().map(|member| &member.name).collect();
     state.members.retain(|name, _| placed.contains(name));
-    let (clock, (output, assessments, open)) = (Clock::at(input.now), Default::default());
     let windows = input.spec.stages.iter().map(|stage| Windows::new(&stage.windows));
-    let windows = windows.chain([Windows::default()]).collect();
-    let closed = vec![OnceCell::new(); input.spec.stages.len() + 1];
-    let (checks, invalid) = Default::default();
     let mut this = Stepper {
         state,
         input,
         stores,
-        clock,
-        output,
-        assessments,
-        open,
-        checks,
-        windows,
-        closed,
-        invalid,
+        clock: Clock { now: input.now, wake: None.into() },
+        output: StepOutput::default(),
+        assessments: BTreeMap::new(),
+        open: Vec::new(),
+        checks: BTreeMap::new(),
+        windows: windows.chain([Windows::default()]).map(|it| (it, OnceCell::new())).collect(),
+        invalid: None,
     };
     this.invalid = invalid_check(input).or_else(|| this.invalid_windows());
 
@@ -153,29 +145,23 @@ pub fn step(state: &mut State, input: &StepInput, stores: &dyn Stores) -> StepOu
     }
     this.state.trim(input.spec);
     this.trim_profiles();
-    this.report(wait.clone());
-    this.report_checks(wait.as_ref());
+    this.report(wait);
     this.report_values(&value_waits);
     this.report_held_removal();
-    StepOutput { wake: this.clock.wake(), ..this.output }
+    StepOutput { wake: this.clock.wake.get(), ..this.output }
 }
 
 impl Stepper<'_> {
     fn trim_profiles(&mut self) {
-        let State { profiles, history, forward, members, .. } = &mut *self.state;
-        if profiles.is_empty() {
+        if self.state.profiles.is_empty() {
             return;
         }
-        let latest = self.input.latest.values().filter_map(|latest| match latest {
-            LatestValue::Value(value) => Some(value),
-            LatestValue::Removal | LatestValue::Gone | LatestValue::Unknown => None,
-        });
-        let revisions = history.iter().map(|past| &past.revision).chain(&self.input.newest);
-        let used: HashSet<_> = revisions
-            .chain(forward.values().flat_map(ForwardSource::names))
-            .chain(latest)
-            .collect();
-        profiles.retain(|member| members.contains_key(member), |name| used.contains(name));
+        let mut profiles = std::mem::take(&mut self.state.profiles);
+        let latest = self.input.latest.values().filter_map(LatestValue::value);
+        let revisions = self.state.kept().chain(&self.input.newest);
+        let used: HashSet<_> = revisions.chain(self.state.kept_values()).chain(latest).collect();
+        profiles.retain(|name| self.state.members.contains_key(name), |name| used.contains(name));
+        self.state.profiles = profiles;
     }
 
     /// Runs `work` on a member's record, which is out of the state meanwhile.
@@ -191,9 +177,7 @@ impl Stepper<'_> {
     }
 
     pub(super) fn health(&self, member: &RolloutMember) -> &MemberHealth {
-        self.assessments
-            .get(&member.name)
-            .map_or(&MemberHealth::Writing, |assessment| &assessment.health)
+        self.assessments.get(&member.name).map_or(&MemberHealth::Writing, |it| &it.health)
     }
 
     /// Assigns `revision` to `member`, and starts its analysis afresh.

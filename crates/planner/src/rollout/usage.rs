@@ -40,16 +40,14 @@ impl KeyChange {
     }
 
     /// Adds a change that came before this one.
-    pub(super) fn include(&mut self, earlier: Self) {
-        let still_removed =
-            earlier.removed.into_iter().filter(|key| !self.invalidations(key.as_ref()));
-        let still_removed: Vec<_> = still_removed.collect();
-        self.removed.extend(still_removed);
+    pub(super) fn include(&mut self, mut earlier: Self) {
+        earlier.removed.retain(|key| !self.touches(key.as_ref()));
+        self.removed.extend(earlier.removed);
         self.changed = self.changed.take().zip(earlier.changed).map(|(new, old)| &new | &old);
     }
 
     /// Whether `key`, or with `None` the object's existence, is part of the change.
-    pub(super) fn invalidations(&self, key: Option<&String>) -> bool {
+    pub(super) fn touches(&self, key: Option<&String>) -> bool {
         self.changed.as_ref().is_none_or(|changed| key.is_some_and(|key| changed.contains(key)))
     }
 }
@@ -94,7 +92,7 @@ impl Usage {
 
     pub(super) fn is_affected(&self, object: &ObjectKey, change: &KeyChange) -> bool {
         let is_read = self.objects.get(object).is_some_and(|keys| {
-            keys.as_ref().is_none_or(|keys| keys.iter().any(|key| change.invalidations(Some(key))))
+            keys.as_ref().is_none_or(|keys| keys.iter().any(|key| change.touches(Some(key))))
         });
         // A listed key that is missing keeps a volume from being mounted, whoever reads it.
         is_read
@@ -102,16 +100,15 @@ impl Usage {
     }
 
     fn take_variables(&mut self, namespace: &str, pod: &mut Value) {
+        let fields = [("configMapKeyRef", Kind::config_map()), ("secretKeyRef", Kind::secret())];
         for list in ["containers", "initContainers"] {
             for variable in each_mut(pod, list).flat_map(|container| each_mut(container, "env")) {
-                for (field, kind) in
-                    [("configMapKeyRef", Kind::config_map()), ("secretKeyRef", Kind::secret())]
-                {
-                    let Some(source) = variable.pointer_mut(&format!("/valueFrom/{field}")) else {
-                        continue;
-                    };
-                    if let Some((name, key)) = source["name"].as_str().zip(source["key"].as_str()) {
-                        let object = ObjectKey::new(kind, namespace, name);
+                for (field, kind) in &fields {
+                    if let Some(source) = variable.pointer_mut(&format!("/valueFrom/{field}"))
+                        && let Some((name, key)) =
+                            source["name"].as_str().zip(source["key"].as_str())
+                    {
+                        let object = ObjectKey::new(kind.clone(), namespace, name);
                         self.add(object, [key], [key], source["optional"] == true);
                         source.take();
                     }
@@ -190,10 +187,7 @@ impl Usage {
 
 /// The first part of a path within a volume, unless that is the volume itself.
 fn top(path: &Value) -> Option<&str> {
-    path.as_str()?
-        .split('/')
-        .next()
-        .filter(|top| !top.is_empty() && *top != "." && *top != "..data")
+    path.as_str()?.split('/').next().filter(|top| !matches!(*top, "" | "." | "..data"))
 }
 
 fn each(list: &Value) -> impl Iterator<Item = &Value> {

@@ -28,18 +28,18 @@ struct Period {
     zone: TimeZone,
 }
 
-/// How a period stands at some time.
+/// A period at some time.
 #[derive(Clone, Copy)]
-struct Standing {
+struct PeriodState {
     kind: WindowKind,
     is_active: bool,
     /// It stays so at least until then.
     until: Timestamp,
 }
 
-/// If periods that stand so are closed, a time before which they do not open.
-fn closed_until(standings: &[Standing]) -> Option<Timestamp> {
-    let of = |kind: WindowKind| standings.iter().filter(move |it| it.kind == kind);
+/// If periods in these states are closed, a time before which they do not open.
+fn closed_until(states: &[PeriodState]) -> Option<Timestamp> {
+    let of = |kind: WindowKind| states.iter().filter(move |it| it.kind == kind);
     let denied = of(WindowKind::Deny).filter(|it| it.is_active).map(|it| it.until).max();
     let is_allowed = of(WindowKind::Allow).any(|it| it.is_active);
     denied.max(of(WindowKind::Allow).filter(|_| !is_allowed).map(|it| it.until).min())
@@ -68,30 +68,30 @@ impl Windows {
 
     /// Whether a change may go at `now`.
     pub fn is_open(&self, now: Timestamp) -> bool {
-        self.standings(now).is_some_and(|standings| closed_until(&standings).is_none())
+        self.states(now).is_some_and(|states| closed_until(&states).is_none())
     }
 
     /// A time after `now` before which [`is_open`](Self::is_open) does not change. `None` if it never does.
     pub fn next_check(&self, now: Timestamp) -> Option<Timestamp> {
-        let standings = self.standings(now)?;
-        closed_until(&standings).or_else(|| standings.iter().map(|it| it.until).min())
+        let states = self.states(now)?;
+        closed_until(&states).or_else(|| states.iter().map(|it| it.until).min())
     }
 
     /// The first time from `now` on at which every one of `all` is open, if one is in sight.
     pub fn opening(all: &[&Self], mut now: Timestamp) -> Option<Timestamp> {
-        let lists = all.iter().map(|it| Some((it.0.as_ref().ok()?, it.standings(now)?)));
+        let lists = all.iter().map(|it| Some((it.0.as_ref().ok()?, it.states(now)?)));
         let mut lists: Vec<_> = lists.collect::<Option<_>>()?;
         let (horizon, mut asked) = (now.checked_add(HORIZON).unwrap_or(now), 0);
         loop {
-            match lists.iter().filter_map(|(_, standings)| closed_until(standings)).max() {
+            match lists.iter().filter_map(|(_, states)| closed_until(states)).max() {
                 None => return Some(now),
                 Some(later) if later > horizon || asked > LONGEST_SEARCH => return None,
                 Some(later) => now = later,
             }
-            for (periods, standings) in &mut lists {
-                let pairs = periods.iter().zip(standings);
-                for (period, standing) in pairs.filter(|(_, it)| it.until <= now) {
-                    (*standing, asked) = (period.at(now), asked + 1);
+            for (periods, states) in &mut lists {
+                let pairs = periods.iter().zip(states);
+                for (period, state) in pairs.filter(|(_, it)| it.until <= now) {
+                    (*state, asked) = (period.at(now), asked + 1);
                 }
             }
         }
@@ -110,8 +110,8 @@ impl Windows {
         Problem::new(Reason::WindowClosed, message)
     }
 
-    /// How each period stands at `now`. `None` if they cannot be parsed.
-    fn standings(&self, now: Timestamp) -> Option<Vec<Standing>> {
+    /// The state of each period at `now`. `None` if they cannot be parsed.
+    fn states(&self, now: Timestamp) -> Option<Vec<PeriodState>> {
         Some(self.0.as_ref().ok()?.iter().map(|period| period.at(now)).collect())
     }
 }
@@ -135,10 +135,10 @@ impl Period {
         Ok(Self { kind: *kind, schedule, duration: duration.get(), zone })
     }
 
-    fn at(&self, now: Timestamp) -> Standing {
+    fn at(&self, now: Timestamp) -> PeriodState {
         let end = self.lasts_until(now);
         let until = end.or_else(|| self.next_start(now)).unwrap_or(Timestamp::MAX);
-        Standing { kind: self.kind, is_active: end.is_some(), until }
+        PeriodState { kind: self.kind, is_active: end.is_some(), until }
     }
 
     fn next_start(&self, after: Timestamp) -> Option<Timestamp> {

@@ -117,8 +117,8 @@ impl MemberCache {
         revision: Option<&Revision>,
         last: Option<&Delivery>,
     ) -> Result<ReleaseDiff, Vec<ObjectKey>> {
-        let mut change = ReleaseDiff::default();
-        change.fingerprint.clone_from(&release.fingerprint);
+        let mut change =
+            ReleaseDiff { fingerprint: release.fingerprint.clone(), ..Default::default() };
         let last_revision = last.and_then(|last| last.revision.as_ref());
         if !release.is(last) || revision != last_revision {
             change.covered =
@@ -132,20 +132,20 @@ impl MemberCache {
         if !matches!(self.member.visibility, Visibility::Full(_) | Visibility::Partial(_)) {
             return Err(Vec::new());
         }
-        let (held, found) = (&self.delivered, &self.reads.copies);
+        let (held, found) = (self.delivered.as_ref(), &self.reads.copies);
         // Before its first revision, a member's pods cannot have been running on an absent copy.
         let creation_counts = last_revision.is_some();
         let unsure = matches!(self.member.visibility, Visibility::Partial(_))
             && last.is_some()
             && held.is_none();
 
-        let was_gone = |key| held.as_ref().is_some_and(|held| held.gone.contains_key(key));
+        let was_gone = |key| held.is_some_and(|held| held.gone.contains_key(key));
         let used = |key: &ObjectKey| {
             unsure || self.index(key.namespace()).is_some_and(|it| it.lock().is_used(key))
         };
         let (mut unknown, mut changed) = (Vec::new(), Vec::new());
         for (key, entry, staged) in release.entries() {
-            let before = held.as_ref().and_then(|held| held.get(key));
+            let before = held.and_then(|held| held.get(key));
             if !key.kind().is_config() {
                 if staged && before.map_or(revision != last_revision, |it| entry.rewrites(it)) {
                     change.rewritten.push(key.clone());
@@ -172,7 +172,7 @@ impl MemberCache {
             changed.extend(keys.map(|keys| (key, staged, keys)));
         }
         for (key, staged) in release.gone.iter().filter(|(key, _)| key.kind().is_config()) {
-            let exists = match (held.as_ref().and_then(|held| held.get(key)), found.get(key)) {
+            let exists = match (held.and_then(|held| held.get(key)), found.get(key)) {
                 (Some(_), _) | (_, Some(LiveCopy::Present { marked: true, .. })) => true,
                 (None, None) if !was_gone(key) && used(key) => {
                     unknown.push(key.clone());
@@ -186,7 +186,7 @@ impl MemberCache {
             if staged { &mut change.staged } else { &mut change.immediate }.push(key.clone());
             change.keys.insert(key.clone(), keys);
         }
-        let is_known = |key| held.as_ref().is_some_and(|held| held.added.contains_key(key));
+        let is_known = |key| held.is_some_and(|held| held.added.contains_key(key));
         for (key, staged) in release.added.iter().filter(|(key, _)| !is_known(*key)) {
             match found.get(key) {
                 None => unknown.push(key.clone()),

@@ -8,7 +8,7 @@ use std::{collections::HashMap, sync::Arc};
 use confed_model::ObjectKey;
 use confed_planner::{
     Content, Item,
-    rollout::{LatestValue, LatestValues, State},
+    rollout::{LatestValues, State},
 };
 
 use super::members::Members;
@@ -25,9 +25,9 @@ pub(super) struct Fallback {
 impl Fallback {
     /// Takes in a state that has been stored.
     pub(super) fn note_state(&mut self, sources: &Sources, latest: &LatestValues, state: &State) {
-        let stopped = latest.iter().filter(
-            |(key, value)| matches!(value, LatestValue::Value(value) if state.has_stopped(key, value)),
-        );
+        let stopped = latest
+            .iter()
+            .filter(|(key, it)| it.value().is_some_and(|value| state.has_stopped(key, value)));
         let items = stopped.filter_map(|(key, _)| sources.immediate.items.get_key_value(key));
         self.stopped = items.map(|(key, item)| (key.clone(), Arc::clone(item))).collect();
         self.values_are_out = false;
@@ -35,21 +35,26 @@ impl Fallback {
 
     pub(super) fn release(&mut self, members: &mut Members, input: &RolloutInput, overdue: bool) {
         let sources = &input.sources;
-
         self.values_are_out |= overdue;
         let first = input.members.iter().map(|member| member.stage).min();
-        members.release_unstaged(input, |member, before| {
+        members.place(input);
+        for member in &input.members {
+            let Some(cached) = members.cached.get_mut(&member.name) else { continue };
             let is_ahead = self.values_are_out || Some(member.stage) == first;
             let mut content = Content::clone(&sources.immediate);
             content.items.retain(|key, item| {
                 !sources.forward.contains(key) || (is_ahead && self.stopped.get(key) != Some(item))
             });
             // Whatever else it has stays as it is, so that nothing is removed without its stages.
-            let earlier = before.iter().flat_map(|before| &before.items);
+            let earlier = cached.due.immediate.iter().flat_map(|before| &before.items);
             for (key, item) in earlier.filter(|(key, _)| sources.immediate.could_have(key)) {
                 content.items.entry(key.clone()).or_insert_with(|| Arc::clone(item));
             }
-            before.filter(|before| ***before == content).map_or_else(|| content.into(), Arc::clone)
-        });
+            let mut due = cached.due.clone();
+            if due.immediate.as_deref() != Some(&content) {
+                due.immediate = Some(content.into());
+            }
+            members.altered |= cached.set_due(due, cached.revision.clone(), members.epoch + 1);
+        }
     }
 }

@@ -9,7 +9,7 @@ use confed_api::{Problem, Reason, Rollout};
 use confed_client::Cause;
 use confed_model::MemberName;
 use confed_planner::{
-    Assignment, Content, MemberAssignment,
+    MemberAssignment,
     rollout::{Revision, RolloutMember, State, Visibility},
 };
 use jiff::Timestamp;
@@ -44,7 +44,7 @@ pub(super) struct MemberCache {
     indexes: Vec<IndexReference>,
     /// What has been released to it, and the revision in that.
     pub(super) due: MemberAssignment,
-    revision: Option<Revision>,
+    pub(super) revision: Option<Revision>,
     /// The first release that had this `due`.
     epoch: u64,
     /// The digests of its last delivery, if they are known.
@@ -134,31 +134,6 @@ impl Members {
             self.altered |= cached.set_due(due, revision, self.epoch + 1);
         }
     }
-
-    /// What the members are due. `keep` is the last known good.
-    pub(super) fn assignment(&self, keep: Option<Arc<Content>>) -> Assignment {
-        let mut assignment = Assignment::default();
-        assignment
-            .due
-            .extend(self.cached.iter().map(|(name, cached)| (name.clone(), cached.due.clone())));
-        assignment.keep.extend(keep);
-        assignment
-    }
-
-    /// Gives every member the unstaged content that `choose` makes of its last, with nothing on record.
-    pub(super) fn release_unstaged(
-        &mut self,
-        input: &RolloutInput,
-        choose: impl Fn(&RolloutMember, Option<&Arc<Content>>) -> Arc<Content>,
-    ) {
-        self.place(input);
-        for member in &input.members {
-            let Some(cached) = self.cached.get_mut(&member.name) else { continue };
-            let mut due = cached.due.clone();
-            due.immediate = Some(choose(member, due.immediate.as_ref()));
-            self.altered |= cached.set_due(due, cached.revision.clone(), self.epoch + 1);
-        }
-    }
 }
 
 impl MemberCache {
@@ -207,7 +182,12 @@ impl MemberCache {
     }
 
     /// Returns whether that is a change.
-    fn set_due(&mut self, due: MemberAssignment, revision: Option<Revision>, epoch: u64) -> bool {
+    pub(super) fn set_due(
+        &mut self,
+        due: MemberAssignment,
+        revision: Option<Revision>,
+        epoch: u64,
+    ) -> bool {
         let addresses = |due: &MemberAssignment| {
             [&due.immediate, &due.staged].map(|it| it.as_ref().map(Arc::as_ptr))
         };

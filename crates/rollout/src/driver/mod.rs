@@ -46,19 +46,18 @@ use self::{
     restarts::Restarts,
     revisions::{LoadedRevisions, RevisionCache},
     state::StateStore,
-    stores::DriverStores,
+    stores::{BrokenFilesCache, DriverStores},
     values::ValueStore,
 };
 use crate::{
     Release, RolloutInput,
-    broken_files::BrokenFilesCache,
     catalog::{ByName, Catalog},
+    consumers::Wakeup,
     history::describe_changes,
     naming::Namer,
     rollouts::Shared,
     storage::{CheckpointStore, StorageError, Stored},
     summaries::RELIST_AFTER,
-    wakeup::Wakeup,
 };
 
 /// How long immediate sources wait while the state cannot be stored.
@@ -111,21 +110,15 @@ impl DriverTask {
     ) -> Self {
         let (owner, uid) = (policy.owner.clone(), policy.uid.clone());
         let annotation = stamp_annotation(&shared.federation, &owner);
+        let queries = Semaphore::new(QUERIES_IN_FLIGHT).into();
         Self {
-            publisher: Publisher::new(publish, shared.metrics.add_owner(&owner)),
-            context: Context {
-                shared,
-                owner,
-                uid,
-                annotation,
-                wakeup: Arc::default(),
-                queries: Semaphore::new(QUERIES_IN_FLIGHT).into(),
-            },
+            publisher: Publisher { publish, series: shared.metrics.add_owner(&owner), last: None },
+            context: Context { shared, owner, uid, annotation, wakeup: Arc::default(), queries },
             state: StateStore::new(stale),
             failing: None,
             edits: Edits::default(),
             namer: Namer::default(),
-            broken_files: BrokenFilesCache::default(),
+            broken_files: None,
             revisions: RevisionCache::default(),
             values: ValueStore::default(),
             fallback: Fallback::default(),
@@ -209,6 +202,7 @@ impl DriverTask {
         };
         let stores = DriverStores {
             catalog,
+            placed: &members,
             members: &self.members.cached,
             restarts: &self.restarts,
             annotation: &self.context.annotation,
@@ -221,7 +215,10 @@ impl DriverTask {
 
         if let Some(begun) = loaded.newest.as_ref().filter(|it| state.assigned() == Some(it))
             && stored.state.assigned() != Some(begun)
-            && let Some(before) = self.revisions.content_or_empty(stored.state.assigned())
+            && let Some(before) = stored
+                .state
+                .assigned()
+                .map_or_else(|| Some(Arc::default()), |it| self.revisions.get(it).cloned())
         {
             let Context { shared, owner, .. } = &self.context;
             let changes = describe_changes(&*shared.host, owner, &before, &sources.staged).await;
@@ -259,7 +256,7 @@ impl DriverTask {
         let writes = self.restarts.writes();
         self.publisher.publish(sources, &mut self.members, keep, writes, progress, loading);
 
-        if let Some(values) = self.values.stored()
+        if let Some(values) = &self.values.stored
             && std::mem::take(&mut self.state.needs_trim)
             && let Err(error) = self.context.store().trim(Some((&stored, values))).await
         {
@@ -340,10 +337,8 @@ impl DriverTask {
         loaded.offered.iter().for_each(|name| record(state, revisions, name));
         let latest = self.namer.latest(sources, state, revisions, &members);
         let in_use = settled || self.state.predates_values || self.fallback.values_are_out;
-        for value in latest.values().filter(|_| in_use) {
-            if let LatestValue::Value(name) = value {
-                record(state, values, name);
-            }
+        for name in latest.values().filter(|_| in_use).filter_map(LatestValue::value) {
+            record(state, values, name);
         }
         latest
     }
@@ -378,14 +373,8 @@ impl DriverTask {
     fn emit(&mut self, warning: bool, reason: Reason, message: String) {
         let Context { shared, owner, uid, .. } = &self.context;
         tracing::info!(propagation = %owner, %reason, "{message}");
-        let event = Event {
-            regarding: owner.key(),
-            api_version: API_VERSION.into(),
-            uid: uid.clone(),
-            warning,
-            reason,
-            message,
-        };
+        let (regarding, api_version, uid) = (owner.key(), API_VERSION.into(), uid.clone());
+        let event = Event { regarding, api_version, uid, warning, reason, message };
         while self.events.try_join_next().is_some() {}
         let shared = Arc::clone(shared);
         self.events.spawn(async move {

@@ -4,22 +4,18 @@ use std::sync::Arc;
 
 use confed_api::{Problem, Reason, RolloutPhase};
 use confed_model::ObjectKey;
-use confed_planner::{Content, rollout::Progress};
+use confed_planner::{Assignment, Content, rollout::Progress};
 
 use super::members::Members;
 use crate::{MemberWrite, Release, Sources, metrics::Series, storage::StorageError};
 
 pub(super) struct Publisher {
-    publish: Box<dyn Fn(Arc<Release>) + Send + Sync>,
+    pub(super) publish: Box<dyn Fn(Arc<Release>) + Send + Sync>,
     pub(super) series: Series,
-    last: Option<Arc<Release>>,
+    pub(super) last: Option<Arc<Release>>,
 }
 
 impl Publisher {
-    pub(super) fn new(publish: Box<dyn Fn(Arc<Release>) + Send + Sync>, series: Series) -> Self {
-        Self { publish, series, last: None }
-    }
-
     /// Publishes that the state in the Secret `key` cannot be used.
     pub(super) fn publish_failure(
         &mut self,
@@ -70,7 +66,8 @@ impl Publisher {
             Some(last) => Arc::clone(&last.assignment),
             None => {
                 (members.epoch, members.altered) = (members.epoch + 1, false);
-                Arc::new(members.assignment(keep))
+                let due = members.cached.iter().map(|(name, it)| (name.clone(), it.due.clone()));
+                Arc::new(Assignment { due: due.collect(), keep: Vec::from_iter(keep) })
             }
         };
         self.series.set_rollback(progress.rollback.as_ref());

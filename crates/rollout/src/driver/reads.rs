@@ -11,7 +11,6 @@ use confed_planner::{
 };
 use futures::{FutureExt, StreamExt, TryStreamExt, future::OptionFuture, stream};
 use jiff::Timestamp;
-use serde_json::Value;
 use tokio::{
     sync::{
         Semaphore,
@@ -146,10 +145,7 @@ impl MemberCache {
                 let request = async move {
                     let _permit = OptionFuture::from(permits.map(Semaphore::acquire_owned)).await;
                     let time = (shared.clock)();
-                    let reading = shared
-                        .providers
-                        .query(&query.provider, &provider, &*client, &query.text)
-                        .await;
+                    let reading = shared.providers.query(&query, &provider, &*client).await;
                     Ok(Answer::Sample(Sample { query, time, reading }))
                 };
                 (topic, request.boxed())
@@ -192,30 +188,27 @@ impl MemberCache {
     }
 }
 
-fn is_refusal(result: &Result<Option<Value>, Error>) -> bool {
-    result.as_ref().is_err_and(|it| matches!(it.cause(), Cause::Forbidden | Cause::KindMissing))
+fn is_refusal(error: &Error) -> bool {
+    matches!(error.cause(), Cause::Forbidden | Cause::KindMissing)
 }
 
 async fn read_copies(client: Arc<dyn MemberClient>, keys: Vec<ObjectKey>) -> Result<Answer, Error> {
-    let reads = stream::iter(keys).map(|key| read_copy(&*client, key));
+    let client = &*client;
+    let reads = stream::iter(keys).map(|key| async move {
+        let copy = match client.get(&key).await {
+            Ok(Some(object)) => {
+                let mark = object["metadata"]["annotations"][marks::DIGEST].as_str();
+                let mark = mark.and_then(Digest::parse);
+                let digests = CopyDigests::of(&key, &object, mark.unwrap_or(Digest::of_bytes(b"")));
+                LiveCopy::Present { digests, marked: mark.is_some() }
+            }
+            Ok(None) => LiveCopy::Absent,
+            Err(error) if is_refusal(&error) => LiveCopy::Refused,
+            Err(error) => return Err(error),
+        };
+        Ok((key, copy))
+    });
     reads.buffer_unordered(READS_IN_FLIGHT).try_collect().await.map(Answer::Copies)
-}
-
-async fn read_copy(
-    client: &dyn MemberClient,
-    key: ObjectKey,
-) -> Result<(ObjectKey, LiveCopy), Error> {
-    let copy = match client.get(&key).await {
-        result if is_refusal(&result) => LiveCopy::Refused,
-        result => result?.map_or(LiveCopy::Absent, |object| {
-            let mark =
-                object["metadata"]["annotations"][marks::DIGEST].as_str().and_then(Digest::parse);
-            let digests =
-                CopyDigests::of(&key, &object, mark.unwrap_or_else(|| Digest::of_bytes(b"")));
-            LiveCopy::Present { digests, marked: mark.is_some() }
-        }),
-    };
-    Ok((key, copy))
 }
 
 /// The body that all of `copies` have. No namespace is to be given what only another had.
@@ -227,7 +220,7 @@ async fn common_body(
     let mut common = None;
     for key in copies {
         let result = client.get(&key).await;
-        let object = if is_refusal(&result) { None } else { result? };
+        let object = if result.as_ref().is_err_and(is_refusal) { None } else { result? };
         let copy = object.filter(|it| observe(federation, &key, it.clone()).is_some());
         let body = copy.and_then(|it| Body::new(key.kind(), managed_content(key.kind(), it)).ok());
         if body.is_none() || (common.is_some() && common != body) {

@@ -52,11 +52,6 @@ impl RevisionCache {
         self.contents.get(&revision.base())
     }
 
-    /// The content of `revision` if it is loaded, or for no revision, no content.
-    pub(super) fn content_or_empty(&self, revision: Option<&Revision>) -> Option<Arc<Content>> {
-        revision.map_or_else(|| Some(Arc::default()), |it| self.get(it).cloned())
-    }
-
     /// Loads the `needed` revisions, and checkpoints the staged sources once they are `settled`.
     pub(super) async fn load(
         &mut self,
@@ -96,22 +91,7 @@ impl RevisionCache {
                 Err(error @ StorageError::Host(_)) if source.is_none() => return Err(error),
                 Err(error) => {
                     let key = context.store().checkpoint_key(&revision);
-                    let (reason, message) = match source {
-                        Some(_) => (
-                            Reason::CheckpointFailed,
-                            format!(
-                                "{revision} waits, since its checkpoint cannot be written: {error}"
-                            ),
-                        ),
-                        None => (
-                            Reason::CheckpointDamaged,
-                            format!(
-                                "the checkpoint of {revision} is not applied, since {error}; restore \
-                                 the Secret, or give the sources that content again"
-                            ),
-                        ),
-                    };
-                    let problem = Problem::new(reason, message);
+                    let problem = unusable(&revision, &error, source.is_some());
                     let retry_at =
                         (error != StorageError::TooLarge).then(|| Instant::now() + RETRY);
                     self.errors.insert(revision, (problem.about(key), retry_at));
@@ -133,14 +113,11 @@ impl RevisionCache {
 
     /// The namespaces to watch for consumers of `sources` and of the revisions in use.
     pub(super) fn scopes(&self, sources: &Sources, values: &ByName) -> Vec<Scope> {
-        let contents = || {
-            [&sources.immediate, &sources.staged]
-                .into_iter()
-                .chain(self.contents.values())
-                .chain(values.values())
-        };
+        let loaded = self.contents.values().chain(values.values());
+        let contents = [&sources.immediate, &sources.staged].into_iter().chain(loaded);
         let workloads = workload_kinds();
-        let mut kinds = contents().flat_map(|content| content.items.keys()).map(|key| key.kind());
+        let mut kinds =
+            contents.clone().flat_map(|content| content.items.keys()).map(|key| key.kind());
         if !kinds.any(|kind| kind.is_config() || workloads.contains(kind)) {
             return Vec::new();
         }
@@ -148,7 +125,7 @@ impl RevisionCache {
             return vec![Some(namespace.into())];
         }
         let mut namespaces = BTreeSet::new();
-        for content in contents() {
+        for content in contents {
             match &content.target {
                 Some(target) if target.namespace_selector.is_some() => return vec![None],
                 Some(target) => namespaces.extend(target.namespaces.iter().map(String::as_str)),
@@ -163,6 +140,18 @@ impl RevisionCache {
     }
 }
 
+fn unusable(revision: &Revision, error: &StorageError, has_source: bool) -> Problem {
+    if has_source {
+        let message = format!("{revision} waits, since its checkpoint cannot be written: {error}");
+        return Problem::new(Reason::CheckpointFailed, message);
+    }
+    let message = format!(
+        "the checkpoint of {revision} is not applied, since {error}; restore the Secret, or give \
+         the sources that content again"
+    );
+    Problem::new(Reason::CheckpointDamaged, message)
+}
+
 /// Reads the checkpoint of `revision`. Given its `source`, writes one that is missing or damaged.
 async fn fetch(
     context: &Context,
@@ -175,10 +164,10 @@ async fn fetch(
     match (store.load_checkpoint(revision, &stored.salt).await, source) {
         (Ok(Some(content)), _) => Ok(source.map_or_else(|| Arc::new(content), Arc::clone)),
         (Ok(None), None) => Err(StorageError::Damaged("its Secret is gone")),
-        (Ok(None), Some(source)) => store
-            .save_checkpoint(revision, source, &stored.salt, false)
-            .await
-            .map(|()| Arc::clone(source)),
+        (Ok(None), Some(source)) => {
+            store.save_checkpoint(revision, source, &stored.salt, false).await?;
+            Ok(Arc::clone(source))
+        }
         (Err(StorageError::Damaged(why)), Some(source)) => {
             store.save_checkpoint(revision, source, &stored.salt, true).await?;
             let message = format!(
@@ -216,8 +205,8 @@ impl LoadedRevisions {
             } else if let Some(newest) = &self.newest {
                 let message = format!("{newest} is about to be rolled out");
                 // An approval would be for a revision that is about to be superseded.
-                if [RolloutPhase::Complete, RolloutPhase::AwaitingApproval]
-                    .contains(&progress.status.phase)
+                if let RolloutPhase::Complete | RolloutPhase::AwaitingApproval =
+                    progress.status.phase
                 {
                     progress.status.phase = RolloutPhase::Progressing;
                     progress.status.message.clone_from(&message);

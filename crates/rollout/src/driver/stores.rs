@@ -11,12 +11,16 @@ use jiff::Timestamp;
 
 use super::{diff::DigestCache, members::MemberCache, restarts::Restarts};
 use crate::{
-    broken_files::BrokenFilesCache,
+    broken_files,
     catalog::{Catalog, ContentCache},
 };
 
+/// The last result of [`broken_files`], with its revisions and members, since every step asks again.
+pub(super) type BrokenFilesCache = Option<([Revision; 2], Vec<MemberName>, Vec<Problem>)>;
+
 pub(super) struct DriverStores<'a> {
     pub(super) catalog: Catalog<'a>,
+    pub(super) placed: &'a [RolloutMember],
     pub(super) members: &'a HashMap<MemberName, MemberCache>,
     pub(super) restarts: &'a Restarts,
     /// The pod template annotation that this Propagation stamps.
@@ -33,16 +37,17 @@ impl Stores for DriverStores<'_> {
         self.catalog.revision(Some(name)).or(self.catalog.value(Some(name))).is_some()
     }
 
-    fn broken_files(
-        &self,
-        good: &Revision,
-        new: &Revision,
-        members: &[RolloutMember],
-    ) -> Vec<Problem> {
-        let content = |name| Some((name, &**self.catalog.revision(Some(name))?));
-        let Some((good, new)) = content(good).zip(content(new)) else { return Vec::new() };
-        let members: Vec<_> = members.iter().map(|member| &*member.cluster).collect();
-        self.broken_files.borrow_mut().get([good, new], &members)
+    fn broken_files(&self, good: &Revision, new: &Revision) -> Vec<Problem> {
+        let contents = [good, new].map(|name| self.catalog.revision(Some(name)));
+        let [Some(good_content), Some(new_content)] = contents else { return Vec::new() };
+        let names: Vec<_> = self.placed.iter().map(|member| member.name.clone()).collect();
+        let (asked, mut last) = ([good.clone(), new.clone()], self.broken_files.borrow_mut());
+        last.take_if(|(revisions, members, _)| *revisions != asked || *members != names);
+        let (.., problems) = last.get_or_insert_with(|| {
+            let members: Vec<_> = self.placed.iter().map(|member| &*member.cluster).collect();
+            (asked, names, broken_files(good_content, new_content, &members))
+        });
+        problems.clone()
     }
 
     fn have_same_source(&self, values: [&Revision; 2]) -> bool {
@@ -59,9 +64,8 @@ impl Stores for DriverStores<'_> {
     }
 
     fn is_unused_dependency(&self, item: &ObjectKey, revision: &Revision) -> bool {
-        self.catalog
-            .unused_dependencies(&mut self.contents.borrow_mut(), Some(revision))
-            .contains(item)
+        let mut cache = self.contents.borrow_mut();
+        self.catalog.unused_dependencies(&mut cache, Some(revision)).contains(item)
     }
 
     fn is_used_by_outgoing_revision(&self, item: &ObjectKey) -> bool {
@@ -113,9 +117,7 @@ impl Stores for DriverStores<'_> {
         let written = digests.and_then(|digests| digests.entries.get(key));
         let index = cached.index(key.namespace())?.lock();
         let Some(workload) = index.workload(key) else {
-            let mut unseen = WorkloadHealth::default();
-            unseen.lagging = true;
-            return written.and(Some(unseen));
+            return written.map(|_| WorkloadHealth { lagging: true, ..Default::default() });
         };
         if workload.exempt {
             return None;

@@ -1,6 +1,6 @@
 //! The values of forward sources that some member is due, in memory and on the host.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{collections::HashSet, time::Duration};
 
 use confed_api::{Problem, Reason};
 use confed_planner::rollout::Revision;
@@ -22,7 +22,7 @@ const RETRY_FOR_ROOM: Duration = Duration::from_secs(300);
 pub(super) struct ValueStore {
     pub(super) contents: ByName,
     /// `None` until it is read, and after a write that may have gone either way.
-    stored: Option<StoredValues>,
+    pub(super) stored: Option<StoredValues>,
     failure: Option<Failure>,
 }
 
@@ -48,7 +48,7 @@ impl ValueStore {
         }
         let kept = kept(stored);
         self.contents.retain(|name, _| kept.contains(name));
-        self.contents.extend(namer.values().map(|(name, it)| (name.clone(), Arc::clone(it))));
+        self.contents.extend(namer.values.values().cloned());
         Ok(())
     }
 
@@ -99,10 +99,6 @@ impl ValueStore {
 
     pub(super) fn problem(&self) -> Option<Problem> {
         self.failure.as_ref().map(|failure| failure.problem.clone())
-    }
-
-    pub(super) fn stored(&self) -> Option<&StoredValues> {
-        self.stored.as_ref()
     }
 }
 

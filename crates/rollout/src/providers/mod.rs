@@ -5,17 +5,28 @@ mod reply;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use confed_client::{Error, RawReply};
+use confed_client::{Cluster, Error, RawReply};
 use confed_model::{MetricProvider, ProviderService};
-use confed_planner::rollout::Reading;
+use confed_planner::rollout::{MetricQuery, Reading};
 use parking_lot::Mutex;
-use tokio::time::timeout;
+use tokio::{
+    sync::OnceCell,
+    time::{Instant, timeout},
+};
 
-use self::connection::Connection;
+use self::connection::connect;
 use crate::{MemberClient, clients::HostClient};
 
 const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
 const LARGEST_REPLY: usize = 256 << 10;
+/// How long a connection is used before its Secret is read again.
+const LIFETIME: Duration = Duration::from_secs(60);
+
+struct Connection {
+    provider: MetricProvider,
+    made: Instant,
+    client: OnceCell<Cluster>,
+}
 
 /// The connections to the providers that have a URL, which all rollouts share.
 pub(crate) struct ProviderClients {
@@ -30,15 +41,15 @@ impl ProviderClients {
         Self { host, namespace, connections: Mutex::default() }
     }
 
-    /// Runs `query` on the provider `name`, for `member`.
+    /// Runs `query` on `provider`, for `member`.
     pub(crate) async fn query(
         &self,
-        name: &str,
+        query: &MetricQuery,
         provider: &MetricProvider,
         member: &dyn MemberClient,
-        query: &str,
     ) -> Reading {
-        let query: String = form_urlencoded::byte_serialize(query.as_bytes()).collect();
+        let name = &query.provider;
+        let query: String = form_urlencoded::byte_serialize(query.text.as_bytes()).collect();
         let path = format!("/api/v1/query?query={query}&timeout={}s", QUERY_TIMEOUT.as_secs());
         let request = async {
             match &provider.service {
@@ -53,11 +64,15 @@ impl ProviderClients {
     async fn ask_url(&self, name: &str, provider: &MetricProvider, path: &str) -> Reading {
         let connection = {
             let mut connections = self.connections.lock();
-            connections.retain(|known, it| it.is_fresh() && (known != name || it.is_to(provider)));
-            let new = || Arc::new(Connection::new(provider.clone()));
+            connections.retain(|known, it| {
+                it.made.elapsed() < LIFETIME && (known != name || it.provider == *provider)
+            });
+            let (made, client) = (Instant::now(), OnceCell::new());
+            let new = || Arc::new(Connection { provider: provider.clone(), made, client });
             Arc::clone(connections.entry(name.into()).or_insert_with(new))
         };
-        let client = match connection.client(&*self.host, &self.namespace).await {
+        let connect = || connect(provider, &*self.host, &self.namespace);
+        let client = match connection.client.get_or_try_init(connect).await {
             Ok(client) => client,
             Err(why) => return Reading::Unavailable(why.into()),
         };

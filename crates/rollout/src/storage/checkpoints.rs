@@ -16,7 +16,7 @@ use super::{
     SecretStorage,
     StorageError::{self, Damaged},
     StoredValues,
-    content::{Bodies, Checkpoint, Decoder, Encoder, Layout, UNWRITABLE, decode_body},
+    content::{Bodies, Checkpoint, Decoder, Encoder, Layout, UNWRITABLE, decode_body, parse},
     secrets::{Address, BODIES_ANNOTATION, Parts, STATE_ROLE, compute},
 };
 
@@ -32,10 +32,6 @@ pub(crate) struct Stored {
 }
 
 impl Stored {
-    pub(super) fn decode(document: &[u8]) -> Result<Self, StorageError> {
-        serde_json::from_slice(document).map_err(|_| Damaged("its content cannot be read"))
-    }
-
     pub(crate) fn exists(&self) -> bool {
         self.parts.is_some()
     }
@@ -69,9 +65,7 @@ impl<'a> CheckpointStore<'a> {
 
     /// The stored state, or that of a rollout that has not begun.
     pub(crate) async fn load_state(self) -> Result<Stored, StorageError> {
-        if let Some((stored, parts)) =
-            self.secrets.read(self.state_key().name(), Stored::decode).await?
-        {
+        if let Some((stored, parts)) = self.secrets.read(self.state_key().name(), parse).await? {
             return Ok(Stored { parts: Some(parts), ..stored });
         }
         let random = generate::<[u8; 32]>(&SystemRandom::new())
@@ -101,7 +95,8 @@ impl<'a> CheckpointStore<'a> {
         salt: &Arc<str>,
     ) -> Result<Option<Content>, StorageError> {
         let (key, revision, salt) = (self.checkpoint_key(revision), revision.base(), salt.clone());
-        let Some((checkpoint, _)) = self.secrets.read(key.name(), Checkpoint::parse).await? else {
+        let Some((checkpoint, _)) = self.secrets.read(key.name(), parse::<Checkpoint>).await?
+        else {
             return Ok(None);
         };
         let mut bodies = Bodies::new();
@@ -167,25 +162,20 @@ impl<'a> CheckpointStore<'a> {
         }
         let body = body.clone();
         let encode = move || Ok(body.to_stored().to_string().into_bytes().into());
-        self.secrets
-            .write(self.address(&name, "checkpoint-body", true), None, encode)
-            .await
-            .map(drop)
+        let address = self.address(&name, "checkpoint-body", true);
+        self.secrets.write(address, None, encode).await.map(drop)
     }
 
     /// Deletes every Secret that is no part of `in_use`. With `None`, that is all of them.
     pub(crate) async fn trim(self, in_use: Option<(&Stored, &StoredValues)>) -> Result<(), Error> {
-        let (stored, values) = in_use.unzip();
-        let revisions = stored.iter().flat_map(|stored| stored.state.kept());
+        let revisions = in_use.iter().flat_map(|(stored, _)| stored.state.kept());
         let checkpoints: Vec<_> = revisions.map(|revision| self.checkpoint_key(revision)).collect();
-        let in_state = |name: &String| {
-            stored.is_some_and(|stored| {
-                name == self.state_key().name()
-                    || name == self.values_key().name()
-                    || values.is_some_and(|values| values.further_names().contains(name))
-                    || stored.parts.iter().any(|parts| parts.further_names.contains(name))
-            })
-        };
+        let mut documents = Vec::new();
+        if let Some((stored, values)) = in_use {
+            documents.extend([self.state_key(), self.values_key()].map(|it| it.name().to_owned()));
+            documents.extend_from_slice(values.further_names());
+            documents.extend(stored.parts.iter().flat_map(|it| it.further_names.clone()));
+        }
         let listed = self.secrets.list(Some(self.uid)).await?;
         let is_kept = |name: &str| checkpoints.iter().any(|key| name.starts_with(key.name()));
         let kept = listed.iter().filter(|it| it.metadata.name.as_deref().is_some_and(is_kept));
@@ -198,7 +188,7 @@ impl<'a> CheckpointStore<'a> {
         };
         for secret in &listed {
             let name = secret.metadata.name.clone().unwrap_or_default();
-            if !in_state(&name) && !is_kept(&name) && !is_used_body(&name) {
+            if !documents.contains(&name) && !is_kept(&name) && !is_used_body(&name) {
                 self.secrets.delete(secret).await?;
             }
         }

@@ -10,8 +10,8 @@ use std::{
 
 use confed_api::{Override, Problem, Target};
 use confed_model::{Digest, Kind, MemberName, ObjectKey};
-use confed_planner::{Content, Item, MemberParts, copy::Body, rollout::Revision};
-use serde::{Deserialize, Serialize};
+use confed_planner::{Content, Item, copy::Body, rollout::Revision};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{json, value::RawValue};
 
 use super::{
@@ -26,7 +26,7 @@ const WORTH_A_DOCUMENT: usize = 32 << 10;
 const ITEM: usize = 200;
 
 pub(super) const UNWRITABLE: StorageError = Damaged("it cannot be written as JSON");
-pub(super) const UNREADABLE: StorageError = Damaged("its content cannot be read");
+const UNREADABLE: StorageError = Damaged("its content cannot be read");
 
 /// Bodies by the IDs of their documents.
 pub(super) type Bodies = HashMap<String, Body>;
@@ -156,8 +156,16 @@ impl Encoder {
             body: None,
             same_as: self.positions.get(&digest).copied(),
             body_id: self.ids.get(&digest).cloned(),
-            parts: item.parts().map(|parts| self.parts(parts)).transpose()?,
+            parts: item.parts().map(|_| BTreeMap::new()),
         };
+        for (member, part) in item.parts().into_iter().flatten() {
+            let body = match &part.body {
+                Ok(body) => Ok(self.raw(&body.to_stored())?),
+                Err(problem) => Err(problem.clone()),
+            };
+            let part = StoredPart { source: part.source.clone(), body };
+            stored.parts.get_or_insert_default().insert(member.clone(), part);
+        }
         if stored.same_as.is_some() || stored.body_id.is_some() {
             self.has_references = true;
         } else {
@@ -169,20 +177,6 @@ impl Encoder {
         Ok(stored)
     }
 
-    fn parts(
-        &mut self,
-        parts: &MemberParts,
-    ) -> Result<BTreeMap<MemberName, StoredPart>, StorageError> {
-        let stored = parts.iter().map(|(member, part)| {
-            let body = match &part.body {
-                Ok(body) => Ok(self.raw(&body.to_stored())?),
-                Err(problem) => Err(problem.clone()),
-            };
-            Ok((member.clone(), StoredPart { source: part.source.clone(), body }))
-        });
-        stored.collect()
-    }
-
     fn raw(&mut self, value: &impl Serialize) -> Result<Box<RawValue>, StorageError> {
         let raw = serde_json::value::to_raw_value(value).map_err(|_| UNWRITABLE)?;
         self.size += raw.get().len();
@@ -191,10 +185,6 @@ impl Encoder {
 }
 
 impl Checkpoint {
-    pub(super) fn parse(document: &[u8]) -> Result<Self, StorageError> {
-        serde_json::from_slice(document).map_err(|_| UNREADABLE)
-    }
-
     /// The IDs of the bodies that it lacks, each with its kind.
     pub(super) fn separate(&self) -> HashMap<String, Kind> {
         let ids =
@@ -203,8 +193,12 @@ impl Checkpoint {
     }
 }
 
+pub(super) fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, StorageError> {
+    serde_json::from_slice(json).map_err(|_| UNREADABLE)
+}
+
 pub(super) fn decode_body(kind: &Kind, json: &[u8]) -> Result<Body, StorageError> {
-    Body::new(kind, serde_json::from_slice(json).map_err(|_| UNREADABLE)?).map_err(|_| UNREADABLE)
+    Body::new(kind, parse(json)?).map_err(|_| UNREADABLE)
 }
 
 /// Decodes the contents of one document, in the order in which they were encoded.
@@ -248,8 +242,7 @@ impl Decoder {
             }
             items.push(Arc::new(item));
         }
-        let overrides: Vec<Override> =
-            serde_json::from_str(checkpoint.overrides.get()).map_err(|_| UNREADABLE)?;
+        let overrides: Vec<Override> = parse(checkpoint.overrides.get().as_bytes())?;
         let content = Content::new(items, overrides, checkpoint.target);
         if Revision::of(&content, salt) == *revision {
             Ok(content)

@@ -78,10 +78,9 @@ impl SecretStorage {
         let mut quota = self.quota.lock();
         let quota = quota.get_or_insert_default();
         quota.check(namespace, documents)?;
-        documents
-            .iter()
-            .filter(|_| take)
-            .for_each(|(name, size)| quota.add(namespace, name, *size));
+        for (name, size) in documents.iter().filter(|_| take) {
+            quota.add(namespace, name, *size);
+        }
         Ok(())
     }
 

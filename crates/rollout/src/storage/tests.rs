@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::{
     StorageError::{self, Damaged},
     Stored,
-    content::{Checkpoint, Decoder, Encoder},
+    content::{Decoder, Encoder, parse},
     packing::{Header, LARGEST, pack, unpack},
 };
 
@@ -39,7 +39,7 @@ pub(super) fn stored_state() -> Value {
 
 /// The fixture's revision and salt.
 fn identity() -> (Revision, String) {
-    let stored = Stored::decode(&document(STATE)).unwrap();
+    let stored = parse::<Stored>(&document(STATE)).unwrap();
     (stored.state.assigned().unwrap().clone(), stored.salt.to_string())
 }
 
@@ -48,7 +48,7 @@ fn load(secrets: &[Value], (revision, salt): &(Revision, String)) -> Result<Cont
 }
 
 fn decode(document: &[u8], revision: &Revision, salt: &str) -> Result<Content, StorageError> {
-    Decoder::default().decode(Checkpoint::parse(document)?, revision, salt)
+    Decoder::default().decode(parse(document)?, revision, salt)
 }
 
 fn mutate(rng: &mut Rng, bytes: &mut Vec<u8>) {
@@ -67,7 +67,7 @@ fn mutate(rng: &mut Rng, bytes: &mut Vec<u8>) {
 #[test]
 fn a_state_of_format_1_loads_unchanged() {
     let document = document(STATE);
-    let stored = Stored::decode(&document).unwrap();
+    let stored = parse::<Stored>(&document).unwrap();
     assert_eq!(json!(stored), serde_json::from_slice::<Value>(&document).unwrap());
     let state = &stored.state;
     assert_eq!(state.due(&"eu-1".into()), state.assigned());
@@ -123,7 +123,7 @@ fn random_damage_gives_an_error_or_the_very_same_content() {
             assert!(loaded == original, "seed {seed}");
         }
         mutate(&mut rng, &mut state);
-        if let Err(error) = Stored::decode(&state) {
+        if let Err(error) = parse::<Stored>(&state) {
             assert_eq!(error, Damaged("its content cannot be read"), "seed {seed}");
         }
     }
@@ -179,5 +179,5 @@ fn the_state_of_a_thousand_members_with_five_consumers_each_fits_in_one_secret()
     }
     let secrets = seal(stored.to_string().as_bytes());
     assert_eq!(secrets.len(), 1);
-    assert_eq!(Stored::decode(&open(&secrets).unwrap()).unwrap().state.dues().count(), 1003);
+    assert_eq!(parse::<Stored>(&open(&secrets).unwrap()).unwrap().state.dues().count(), 1003);
 }

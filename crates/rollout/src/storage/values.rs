@@ -9,7 +9,7 @@ use confed_planner::rollout::Revision;
 
 use super::{
     CheckpointStore, StorageError,
-    content::{Checkpoint, Decoder, Encoder, UNREADABLE},
+    content::{Checkpoint, Decoder, Encoder, parse},
     secrets::Parts,
 };
 use crate::catalog::ByName;
@@ -39,8 +39,7 @@ impl CheckpointStore<'_> {
     pub(crate) async fn load_values(self, salt: &Arc<str>) -> Result<StoredValues, StorageError> {
         let salt = Arc::clone(salt);
         let decode = move |document: &[u8]| {
-            let values: BTreeMap<Revision, Checkpoint> =
-                serde_json::from_slice(document).map_err(|_| UNREADABLE)?;
+            let values: BTreeMap<Revision, Checkpoint> = parse(document)?;
             let mut decoder = Decoder::default();
             let contents = values.into_iter().map(|(name, value)| {
                 let content = decoder.decode(value, &name, &salt)?;

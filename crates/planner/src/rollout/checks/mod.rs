@@ -13,12 +13,8 @@ use jiff::Timestamp;
 use self::record::CheckBaseline;
 pub(super) use self::record::CheckRecord;
 use super::{
-    MemberRead, RolloutMember, StepInput, Visibility,
-    analysis::MemberHealth,
-    clock::after,
-    gates::{Wait, WaitOn},
-    state::Phase,
-    step::Stepper,
+    MemberRead, RolloutMember, StepInput, Visibility, analysis::MemberHealth, clock::after,
+    gates::WaitOn, state::Phase, step::Stepper,
 };
 
 /// How old the sample may be that shows how a member stood before a revision.
@@ -107,9 +103,8 @@ impl CheckResult {
     fn problem(&self, reason: Reason) -> Problem {
         let CheckStatus { name, member, query, message, .. } = &self.status;
         let query = if query.is_empty() { String::new() } else { format!("; query: {query}") };
-        Problem::new(reason, format!("{message}{query}"))
-            .in_member(member)
-            .about(format!("check {name}"))
+        let problem = Problem::new(reason, format!("{message}{query}"));
+        problem.in_member(member).about(format!("check {name}"))
     }
 
     /// What a stage that it holds waits for.
@@ -169,13 +164,11 @@ impl Stepper<'_> {
         let text = query::render(&check.query, Some(&member.cluster))?;
         let query =
             MetricQuery { check: check.name.clone(), provider: check.provider.clone(), text };
-        let sample = member.samples.iter().map(|it| &**it);
-        let sample = sample.filter(|it| it.query == query).find(|it| it.time >= since);
-        let renewal = interval(check);
-        if sample.is_none_or(|it| self.clock.elapsed(it.time, renewal)) {
+        let sample = member.samples.iter().find(|it| it.query == query && it.time >= since);
+        if sample.is_none_or(|it| self.clock.elapsed(it.time, interval(check))) {
             self.read(member, MemberRead::Metric(query));
         }
-        Ok(sample)
+        Ok(sample.map(|it| &**it))
     }
 
     /// Takes in the samples of a member that holds the assigned revision.
@@ -197,12 +190,14 @@ impl Stepper<'_> {
             return;
         }
         let results = self.with_record(member, |this, record| {
-            let mut results = Vec::new();
-            for check in checks {
-                let record = record.checks.entry(check.name.clone()).or_default();
-                results.push(this.judge_check(member, check, record));
-            }
-            results
+            let results = checks.iter().map(|check| {
+                this.judge_check(
+                    member,
+                    check,
+                    record.checks.entry(check.name.clone()).or_default(),
+                )
+            });
+            results.collect()
         });
         self.checks.insert(member.name.clone(), results);
     }
@@ -266,9 +261,8 @@ impl Stepper<'_> {
         }
         self.with_record(member, |this, record| {
             for mut result in results {
-                let earlier = record.checks.entry(result.status.name.clone());
-                let is_first = matches!(earlier, std::collections::btree_map::Entry::Vacant(_));
-                let earlier = earlier.or_default();
+                let is_first = !record.checks.contains_key(&result.status.name);
+                let earlier = record.checks.entry(result.status.name.clone()).or_default();
                 earlier.restart();
                 let baseline = match (result.status.state, earlier.baseline) {
                     (CheckState::Passing, _) => CheckBaseline::Passing,
@@ -309,7 +303,7 @@ impl Stepper<'_> {
                     Some((it, CheckState::Breached, _)) => {
                         (1, WaitOn::Held(it.problem(Reason::CheckBreached).into(), None))
                     }
-                    _ if !self.clock.elapsed(end, Duration::ZERO) => continue,
+                    _ if !self.clock.has_come(end) => continue,
                     Some((_, _, Some((_, time)))) if *time >= end => continue,
                     other => {
                         let query = other.and_then(|(.., sampled)| sampled.as_ref());
@@ -348,12 +342,10 @@ impl Stepper<'_> {
         })
     }
 
-    /// Adds this step's results to the status.
-    pub(super) fn report_checks(&mut self, wait: Option<&Wait>) {
-        let results = self.checks.values().flatten().map(|it| &it.status);
-        let mut statuses: Vec<_> = results.filter(|_| wait.is_some()).collect();
+    /// This step's results, for the status.
+    pub(super) fn check_statuses(&self) -> Vec<CheckStatus> {
+        let mut statuses: Vec<_> = self.checks.values().flatten().map(|it| &it.status).collect();
         statuses.sort_by_key(|it| it.state);
-        self.output.progress.status.checks =
-            statuses.into_iter().take(MOST_IN_STATUS).cloned().collect();
+        statuses.into_iter().take(MOST_IN_STATUS).cloned().collect()
     }
 }

@@ -12,7 +12,6 @@ use crate::rollout::{
     RolloutEvent, RolloutMember, Visibility,
     analysis::{MIN_SOAK, UNSETTLED_WAIT},
     consumer::{Baseline, Consumer, ConsumerStatus},
-    report::describe,
     stage_names,
     state::{Abort, MemberRecord, Outcome},
     step::Stepper,
@@ -60,6 +59,7 @@ impl Stepper<'_> {
         let broken = revision.is_some_and(|it| self.state.outcome(it) == Some(Outcome::Failed));
         let with_revision = revision.is_some() && !broken;
         let suspects_revision = with_revision && consumer.changed_last_by_revision;
+        let is_unsettled = consumer.baseline == Baseline::Unsettled;
         let signal = match status {
             ConsumerStatus::Up(up) => Signal::Up(*up),
             ConsumerStatus::Gone | ConsumerStatus::Inert | ConsumerStatus::Reverted => Signal::None,
@@ -68,12 +68,8 @@ impl Stepper<'_> {
             ConsumerStatus::Crashing(problem) if !suspects_revision => {
                 Signal::Crashing(consumer.locate(member, problem))
             }
-            _ if consumer.baseline == Baseline::Unsettled => {
-                match self.clock.elapsed(since, UNSETTLED_WAIT) {
-                    true => Signal::None,
-                    false => Signal::Rolling,
-                }
-            }
+            _ if is_unsettled && self.clock.elapsed(since, UNSETTLED_WAIT) => Signal::None,
+            _ if is_unsettled => Signal::Rolling,
             _ => match self.overdue(status, since) {
                 Some(_) if suspects_revision => Signal::None,
                 Some(problem) => Signal::Overdue(consumer.locate(member, &problem)),
@@ -89,10 +85,8 @@ impl Stepper<'_> {
 
     /// Takes a value out of each member in which a consumer of it fails.
     pub(super) fn attribute_failures(&mut self, sources: &mut ForwardSources) {
-        let input = self.input;
-        for member in input.members {
-            let found =
-                self.assessments.get(&member.name).map(|assessment| assessment.evidence.clone());
+        for member in self.input.members {
+            let found = self.assessments.get(&member.name).map(|it| it.evidence.clone());
             for evidence in found.into_iter().flatten() {
                 let (Signal::Crashing(cause) | Signal::Overdue(cause)) = &evidence.signal else {
                     continue;
@@ -107,7 +101,7 @@ impl Stepper<'_> {
                 {
                     continue;
                 }
-                let stage = stage_names(input.spec)[member.stage].into();
+                let stage = stage_names(self.input.spec)[member.stage].into();
                 let others = suspects.iter().filter(|other| **other != key);
                 let due = |other: &&ObjectKey| {
                     ((*other).clone(), sources[*other].due(&member.name).cloned())
@@ -122,33 +116,22 @@ impl Stepper<'_> {
                     revision: revision.cloned(),
                 };
                 let alone = suspects.len() == 1 && !evidence.with_revision;
-                self.suspect(sources, key, suspicion, alone);
+                let Some(ForwardSource { passed, rotation: Some(rotation), .. }) =
+                    sources.get_mut(key)
+                else {
+                    break;
+                };
+                // A value that has been superseded fails only where it still is.
+                let is_newest = rotation.has_reached(&member.name);
+                rotation.send_back(&member.name, passed.as_ref());
+                self.note_new_value(&member.name);
+                if is_newest && alone {
+                    self.stop(sources, key, suspicion);
+                } else if is_newest && rotation.phase == RotationPhase::Advancing {
+                    rotation.phase = RotationPhase::Suspected(suspicion);
+                }
                 break;
             }
-        }
-    }
-
-    fn suspect(
-        &mut self,
-        sources: &mut ForwardSources,
-        key: &ObjectKey,
-        suspicion: Suspicion,
-        alone: bool,
-    ) {
-        let Some(ForwardSource { passed, rotation: Some(rotation), .. }) = sources.get_mut(key)
-        else {
-            return;
-        };
-        // A value that has been superseded fails only where it still is.
-        let is_newest = rotation.has_reached(&suspicion.member);
-        rotation.send_back(&suspicion.member, passed.as_ref());
-        self.note_new_value(&suspicion.member);
-        match rotation.phase {
-            _ if is_newest && alone => self.stop(sources, key, suspicion),
-            RotationPhase::Advancing if is_newest => {
-                rotation.phase = RotationPhase::Suspected(suspicion)
-            }
-            _ => {}
         }
     }
 
@@ -215,9 +198,7 @@ impl Stepper<'_> {
             return;
         };
         self.return_members(rotation, passed.as_ref());
-        let Abort { stage, cause } = &suspicion.abort;
-        let message =
-            format!("{} failed in stage {stage}: {}", rotation.subject(key), describe(cause));
+        let message = suspicion.abort.describe(&rotation.subject(key));
         let (reason, outcome) = (Reason::ForwardStopped, Some("rolled_back"));
         self.output.events.push(RolloutEvent { warning: true, reason, message, outcome });
         rotation.phase = RotationPhase::Stopped(suspicion.abort);

@@ -13,10 +13,10 @@ use std::collections::BTreeMap;
 use confed_api::Reason;
 use confed_model::{MemberName, ObjectKey};
 
-use self::state::{Rotation, RotationPhase, is_copy_of};
+use self::state::{ForwardSource, Rotation, RotationPhase, is_copy_of};
 pub(super) use self::{
     attribution::Evidence,
-    state::{ForwardSource, ForwardSources, pairs},
+    state::{ForwardSources, pairs},
 };
 use super::{Revision, RolloutMember, consumer::Origin, step::Stepper};
 
@@ -32,6 +32,13 @@ pub enum LatestValue {
     Gone,
     /// The source cannot be read at the moment.
     Unknown,
+}
+
+impl LatestValue {
+    /// The value, if the host has one.
+    pub fn value(&self) -> Option<&Revision> {
+        if let Self::Value(value) = self { Some(value) } else { None }
+    }
 }
 
 /// The forward sources, by the keys of their items. One that is not here is not followed any more.
@@ -95,10 +102,9 @@ impl Stepper<'_> {
             };
             let source = sources.entry(key.clone()).or_default();
             source.gone_since = None;
-            source.follows_revision = self
-                .state
-                .last_good()
-                .is_some_and(|good| self.stores.is_unused_dependency(key, good));
+            let good = self.state.last_good();
+            source.follows_revision =
+                good.is_some_and(|it| self.stores.is_unused_dependency(key, it));
             let rotation = source.rotation.as_ref().filter(|it| it.value.as_ref() == value);
             let is_stopped = rotation.is_some_and(|it| it.is_stopped());
             if input.values_are_out && value.is_some() && !is_stopped {
@@ -157,8 +163,8 @@ impl Stepper<'_> {
 
     fn complete_value(&mut self, key: &ObjectKey, source: &mut ForwardSource) {
         let Some(rotation) = source.rotation.take() else { return };
-        let input = self.input;
-        for member in input.members.iter().filter(|member| !rotation.has_reached(&member.name)) {
+        for member in self.input.members.iter().filter(|member| !rotation.has_reached(&member.name))
+        {
             self.note_new_value(&member.name);
         }
         for record in self.state.members.values_mut() {

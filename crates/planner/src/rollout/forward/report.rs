@@ -9,9 +9,8 @@ use super::{
 };
 use crate::rollout::{
     Revision,
-    report::{Rollback, describe, phase_reason},
+    report::{Rollback, phase_reason, shortened},
     stage_names,
-    state::Abort,
     step::Stepper,
 };
 
@@ -38,30 +37,24 @@ impl Stepper<'_> {
             let why = if cause.is_some() { Reason::RollingBack } else { Reason::AwaitingStage };
             progress.members.entry(name.clone()).and_modify(|it| _ = it.waiting.get_or_insert(why));
         }
-        let unfinished = (
-            Problem::new(phase_reason(first.phase), &first.message),
-            first.phase == RolloutPhase::RolledBack,
-        );
         let is_stalled = progress.unfinished.as_ref().is_some_and(|(_, stalled)| *stalled);
         if progress.unfinished.is_none() || (cause.is_some() && !is_stalled) {
-            progress.unfinished = Some(unfinished);
+            let problem = Problem::new(phase_reason(first.phase), &first.message);
+            progress.unfinished = Some((problem, first.phase == RolloutPhase::RolledBack));
         }
         let status = &mut progress.status;
         if status.phase == RolloutPhase::Complete {
-            progress.rollback = cause.map(|cause| Rollback {
-                revision: first.source,
-                stage: first.stage.clone(),
-                cause,
-            });
+            let (revision, stage) = (first.source, first.stage.clone());
+            progress.rollback = cause.map(|cause| Rollback { revision, stage, cause });
             (status.phase, status.stage, status.message) =
                 (first.phase, first.stage, first.message);
         }
         for (entry, cause) in listed {
-            let stopped = cause.as_ref().filter(|_| entry.phase == RolloutPhase::RolledBack);
-            let stopped = stopped.map(|_| Problem::new(Reason::ForwardStopped, &entry.message));
-            progress
-                .problems
-                .extend(stopped.map(|it| it.about(&entry.source)).into_iter().chain(cause));
+            if entry.phase == RolloutPhase::RolledBack {
+                let stopped = Problem::new(Reason::ForwardStopped, &entry.message);
+                progress.problems.push(stopped.about(&entry.source));
+            }
+            progress.problems.extend(cause);
             status.forward.push(entry);
         }
     }
@@ -96,8 +89,7 @@ impl Stepper<'_> {
             RotationPhase::Advancing => {
                 let (stage, why) = waits.get(key).map_or((0, "starting"), |(at, why)| (*at, why));
                 status.stage = stage_names(self.input.spec)[stage].into();
-                status.message =
-                    Problem::new(Reason::Unspecified, format!("{subject}: {why}")).message;
+                status.message = shortened(format!("{subject}: {why}"));
                 return (status, None);
             }
             RotationPhase::Withdrawn => {
@@ -126,10 +118,8 @@ impl Stepper<'_> {
                  goes no further until the source changes, or `confed rollout retry`",
             ),
         };
-        let Abort { stage, cause } = abort;
-        let message = format!("{subject} failed in stage {stage}: {}; {outlook}", describe(cause));
-        (status.phase, status.stage) = (phase, stage.clone());
-        status.message = Problem::new(Reason::Unspecified, message).message;
-        (status, Some(cause.clone()))
+        (status.phase, status.stage) = (phase, abort.stage.clone());
+        status.message = shortened(format!("{}; {outlook}", abort.describe(&subject)));
+        (status, Some(abort.cause.clone()))
     }
 }

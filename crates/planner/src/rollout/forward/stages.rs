@@ -1,6 +1,6 @@
 //! Taking a forward value through the stages. Nothing but a failure holds it for long.
 
-use std::{task::Poll, time::Duration};
+use std::task::Poll;
 
 use confed_api::Reason;
 use confed_model::ObjectKey;
@@ -107,8 +107,17 @@ impl Stepper<'_> {
                     rotation.blocked.remove(&member.name);
                     continue;
                 }
-                if passed.is_some() || self.find_previous(member, key, rotation) {
+                // With no value that passed, what the member holds is noted before it is written over.
+                let name = &member.name;
+                let is_noted =
+                    rotation.found.contains_key(name) || rotation.members.contains_key(name);
+                if passed.is_some() || is_noted {
                     self.assign_value(member, rotation);
+                } else if let Poll::Ready(value) = self.stores.held_value(member, key) {
+                    rotation.found.insert(name.clone(), value);
+                    self.assign_value(member, rotation);
+                } else {
+                    self.read(member, MemberRead::HeldValue(key.clone()));
                 }
             }
             let health = self.value_health(member, key, rotation);
@@ -135,7 +144,7 @@ impl Stepper<'_> {
             let began = *rotation.soaking.entry(name.into()).or_insert(since);
             let latest = after(began, input.deadline());
             let end = after(since, input.soak(stage).max(MIN_SOAK)).min(latest);
-            if !self.clock.elapsed(end, Duration::ZERO) {
+            if !self.clock.has_come(end) {
                 return Some(format!("soaking until {end:.0}"));
             }
             let silent: Vec<_> =
@@ -159,25 +168,6 @@ impl Stepper<'_> {
     fn assign_value(&mut self, member: &RolloutMember, rotation: &mut Rotation) {
         rotation.assign(&member.name, rotation.value.clone());
         self.note_new_value(&member.name);
-    }
-
-    /// Notes what `member` holds before that is written over. Returns whether it is known.
-    fn find_previous(
-        &mut self,
-        member: &RolloutMember,
-        key: &ObjectKey,
-        rotation: &mut Rotation,
-    ) -> bool {
-        let name = &member.name;
-        if rotation.found.contains_key(name) || rotation.members.contains_key(name) {
-            return true;
-        }
-        let Poll::Ready(value) = self.stores.held_value(member, key) else {
-            self.read(member, MemberRead::HeldValue(key.clone()));
-            return false;
-        };
-        rotation.found.insert(name.clone(), value);
-        true
     }
 
     fn value_health(
@@ -230,9 +220,8 @@ impl Stepper<'_> {
                     since = since.max(Some(up.max(held)));
                 }
                 Signal::Up(_) | Signal::Rolling | Signal::Crashing(_) => {
-                    return ValueHealth::Working(format!(
-                        "waiting for {workload} in {name} to be healthy"
-                    ));
+                    let why = format!("waiting for {workload} in {name} to be healthy");
+                    return ValueHealth::Working(why);
                 }
                 Signal::NotRestarted => {
                     blocked = Some(format!("waiting for {workload} in {name} to be restarted"));

@@ -113,7 +113,7 @@ impl ForwardSource {
     }
 
     /// Every value that some member is due, or may be.
-    pub(in crate::rollout) fn names(&self) -> impl Iterator<Item = &Revision> {
+    fn names(&self) -> impl Iterator<Item = &Revision> {
         let trying = self.rotation.iter().flat_map(|rotation| {
             let newest = Some(&rotation.value).filter(|_| !rotation.is_stopped());
             let analyses = rotation.members.values().map(|analysis| &analysis.value);

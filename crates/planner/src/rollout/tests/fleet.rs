@@ -166,12 +166,7 @@ impl Stores for Fleet {
     }
 
     /// Its revisions have no files.
-    fn broken_files(
-        &self,
-        _: &Revision,
-        _: &Revision,
-        _: &[RolloutMember],
-    ) -> Vec<confed_api::Problem> {
+    fn broken_files(&self, _: &Revision, _: &Revision) -> Vec<confed_api::Problem> {
         Vec::new()
     }
 
