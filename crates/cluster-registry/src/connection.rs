@@ -2,7 +2,6 @@
 
 use std::{
     collections::HashMap,
-    fmt,
     sync::{Arc, atomic::Ordering::SeqCst},
     time::Duration,
 };
@@ -25,7 +24,8 @@ use crate::{
 const OVER_BUDGET: Backoff = Backoff::between(Duration::from_secs(2), Duration::from_secs(60));
 
 /// A member that answers.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Connection {{ member: {member:?}, claimed: {claimed}, .. }}")]
 #[non_exhaustive]
 pub struct Connection {
     /// The member's name.
@@ -150,14 +150,5 @@ impl MemberHandles {
             }
         };
         WatchHandle { _task: AbortOnDropHandle::new(tokio::spawn(task)) }
-    }
-}
-
-impl fmt::Debug for Connection {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Connection")
-            .field("member", &self.member)
-            .field("claimed", &self.claimed)
-            .finish_non_exhaustive()
     }
 }

@@ -1,6 +1,6 @@
 //! From a Secret on the host to a client for the member.
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use confed_api::{Credentials, MemberCluster, MemberClusterSpec, Provider};
 use confed_client::{Cause, Cluster, Error, Query, Typed, member_config};
@@ -11,11 +11,10 @@ use k8s_openapi::api::core::v1::Secret;
 use tokio::sync::watch;
 
 use crate::{
-    CloudIdentity, MemberError,
-    context::Context,
+    CloudIdentity, MemberError, Options,
     host_issuer::{self, audience},
     identity::Identity,
-    probe,
+    token_cache::TokenCache,
 };
 
 /// The value of [`marks::INTERNAL`] on a Secret whose token the operator renews.
@@ -31,33 +30,26 @@ pub async fn connect(
     namespace: &str,
     member: &MemberCluster,
 ) -> Result<Cluster, MemberError> {
-    let source = SecretRef::new(namespace, &member.spec.credentials);
-    let secret = source.read(host).await?;
-    let cluster = match source.method(secret.as_ref())? {
-        Method::Kubeconfig(text) => source.client(text).await?,
-        Method::HostIssuer(text) => source.client_with_issuer(text, host)?,
-        Method::Cloud(provider, secret, text) => {
-            source.client_with_cloud(provider, secret, text)?
-        }
-        Method::Agent(secret) => command_client(host, secret)?,
-    };
+    let source = SecretRef { host, namespace, credentials: &member.spec.credentials };
+    let secret = source.read().await?;
+    let through_agent = |secret: &Secret| Ok(command_client(host, secret)?);
+    let cluster = source.client(source.method(secret.as_ref())?, through_agent).await?;
     Ok(cluster.confined(&member.spec.namespaces).retrying())
 }
 
 /// Whether the credentials Secret of `member` can be read, and stands for an agent.
 pub async fn has_agent(host: &Cluster, namespace: &str, member: &MemberCluster) -> bool {
-    let secret = SecretRef::new(namespace, &member.spec.credentials).read(host).await;
-    matches!(secret, Ok(Some(secret)) if is_enrolment(&secret))
+    let source = SecretRef { host, namespace, credentials: &member.spec.credentials };
+    matches!(source.read().await, Ok(Some(secret)) if is_enrolment(&secret))
 }
 
 /// How a member is reached, by what its Secret holds.
 #[derive(Clone, Copy)]
 enum Method<'a> {
     Kubeconfig(&'a [u8]),
-    /// A kubeconfig whose user is not used.
-    HostIssuer(&'a [u8]),
-    /// The same, and the Secret that says which cloud's tokens its server may be sent.
-    Cloud(Provider, &'a Secret, &'a [u8]),
+    /// A kubeconfig whose user is not used, and the Secret that says which cloud's tokens its server
+    /// may be sent.
+    Provider(Provider, &'a Secret, &'a [u8]),
     Agent(&'a Secret),
 }
 
@@ -65,8 +57,10 @@ impl Method<'_> {
     /// Changes when the client must be made again. The hub follows an agent's keys by itself.
     fn digest(self) -> Option<Digest> {
         match self {
-            Self::Kubeconfig(text) | Self::HostIssuer(text) => Some(Digest::of_bytes(text)),
-            Self::Cloud(_, secret, _) => {
+            Self::Kubeconfig(text) | Self::Provider(Provider::HostIssuer, _, text) => {
+                Some(Digest::of_bytes(text))
+            }
+            Self::Provider(_, secret, _) => {
                 Some(Digest::of_bytes(serde_json::json!(secret.data).to_string().as_bytes()))
             }
             Self::Agent(_) => None,
@@ -89,8 +83,8 @@ pub async fn credentials_expiry(
     namespace: &str,
     member: &MemberCluster,
 ) -> Result<Option<Expiry>, MemberError> {
-    let source = SecretRef::new(namespace, &member.spec.credentials);
-    let secret = source.read(host).await?;
+    let source = SecretRef { host, namespace, credentials: &member.spec.credentials };
+    let secret = source.read().await?;
     let Method::Kubeconfig(text) = source.method(secret.as_ref())? else { return Ok(None) };
     let identity = Identity::of(text);
     let renewed = identity.token.is_some() && secret.as_ref().is_some_and(is_made_by_join);
@@ -104,30 +98,7 @@ pub(crate) struct MemberClient {
     pub(crate) source: Credentials,
     /// Of the kubeconfig, if its credentials are used.
     pub(crate) digest: Digest,
-    has_agent: bool,
-}
-
-impl MemberClient {
-    /// A failed probe, with what to do about it.
-    pub(crate) fn explain(&self, error: MemberError) -> MemberError {
-        let is_refused = error.is(Cause::Unauthorized) || error.is(Cause::Forbidden);
-        match (self.has_agent, self.source.provider) {
-            (true, _) if error.is(Cause::Timeout) => {
-                let message = "timeout: the agent or its API server does not answer";
-                MemberError::new(Reason::Timeout, message)
-            }
-            (true, _) if is_refused => {
-                error.remedy("check the agent's service account and its roles in the member")
-            }
-            (_, Some(provider)) if is_refused => {
-                error.remedy(provider_remedy(provider, &self.source))
-            }
-            (_, Some(provider)) if provider != Provider::HostIssuer && error.is(Cause::Timeout) => {
-                error.remedy("check the route to the member, and to the cloud's token service")
-            }
-            _ => probe::explain(error, self.identity.expires, jiff::Timestamp::now()),
-        }
-    }
+    pub(crate) has_agent: bool,
 }
 
 /// What to check when a member refuses the tokens of `provider` for `credentials`.
@@ -161,9 +132,10 @@ impl PartialEq for ProbedClient {
 type Origin = (Credentials, Vec<String>, Result<Option<Digest>, MemberError>);
 
 /// Follows one member's credentials Secret.
+#[derive(Default)]
 pub(crate) struct CredentialsWatcher {
-    context: Arc<Context>,
-    changes: watch::Sender<()>,
+    /// Changes whenever [`refresh`](Self::refresh) may find something new.
+    pub(crate) changes: watch::Sender<()>,
     reference: Option<(String, Reference)>,
     seen: Option<Origin>,
     /// Keeps the member's agent admitted.
@@ -175,18 +147,11 @@ pub(crate) struct CredentialsWatcher {
 }
 
 impl CredentialsWatcher {
-    /// The receiver changes whenever [`refresh`](Self::refresh) may find something new.
-    pub(crate) fn new(context: Arc<Context>) -> (Self, watch::Receiver<()>) {
-        let (changes, changed) = watch::channel(());
-        let (reference, seen, route, client) = (None, None, None, None);
-        (Self { context, changes, reference, seen, route, client, made_by_join: false }, changed)
-    }
-
     /// Brings `client` up to date from the cache. Returns whether it changed.
-    pub(crate) async fn refresh(&mut self, spec: &MemberClusterSpec) -> bool {
+    pub(crate) async fn refresh(&mut self, options: &Options, spec: &MemberClusterSpec) -> bool {
         let credentials = &spec.credentials;
-        let view = self.reference(&credentials.secret_name).peek();
-        let source = SecretRef::new(&self.context.namespace, credentials);
+        let view = self.reference(options, &credentials.secret_name).peek();
+        let source = SecretRef { host: &options.host, namespace: &options.namespace, credentials };
         let secret = match (view.objects, view.error) {
             (Some(objects), _) => objects.first().map(|it| Secret::decode(it)).transpose(),
             (None, Some(error)) if error.cause() == Cause::Forbidden => Err(error),
@@ -205,23 +170,16 @@ impl CredentialsWatcher {
             return false;
         }
         self.seen = seen;
-        let hub = self.context.hub.as_ref().filter(|_| matches!(found, Ok(Method::Agent(_))));
+        let hub = options.hub.as_ref().filter(|_| matches!(found, Ok(Method::Agent(_))));
         self.route = hub.map(|hub| hub.route(&credentials.secret_name));
         let client = async {
-            let (cluster, text, has_agent) = match found? {
-                Method::Kubeconfig(text) => (source.client(text).await?, text, false),
-                Method::HostIssuer(text) => {
-                    (source.client_with_issuer(text, &self.context.host)?, &[][..], false)
-                }
-                Method::Cloud(provider, secret, text) => {
-                    (source.client_with_cloud(provider, secret, text)?, &[][..], false)
-                }
-                Method::Agent(_) => {
-                    (self.route.as_ref().ok_or_else(not_listening)?.client()?, &[][..], true)
-                }
-            };
-            let (cluster, source) =
-                (cluster.gated(&self.context.gate).confined(&spec.namespaces), credentials.clone());
+            let method = found?;
+            let through_agent =
+                |_: &Secret| Ok(self.route.as_ref().ok_or_else(not_listening)?.client()?);
+            let cluster = source.client(method, through_agent).await?;
+            let cluster = cluster.gated(&options.gate).confined(&spec.namespaces);
+            let text = if let Method::Kubeconfig(text) = method { text } else { &[] };
+            let (source, has_agent) = (credentials.clone(), matches!(method, Method::Agent(_)));
             let (identity, digest) = (Identity::of(text), Digest::of_bytes(text));
             Ok(Arc::new(MemberClient { cluster, identity, source, digest, has_agent }))
         };
@@ -229,13 +187,13 @@ impl CredentialsWatcher {
         true
     }
 
-    fn reference(&mut self, name: &str) -> &Reference {
+    fn reference(&mut self, options: &Options, name: &str) -> &Reference {
         self.reference.take_if(|(followed, _)| followed != name);
         let (_, reference) = self.reference.get_or_insert_with(|| {
-            let query = Query::object(&Secret::key(&self.context.namespace, name));
+            let query = Query::object(&Secret::key(&options.namespace, name));
             let changes = self.changes.clone();
             let listener = move |_| changes.send_replace(());
-            let reference = self.context.sources.register(query, listener);
+            let reference = options.sources.register(query, listener);
             reference.load();
             (name.to_owned(), reference)
         });
@@ -257,22 +215,19 @@ pub fn kubeconfig_in<'a>(secret: &'a Secret, key: &str) -> Option<&'a [u8]> {
     Some(&secret.data.as_ref()?.get(key)?.0)
 }
 
-/// Where a member's kubeconfig is stored. It displays as `Secret NAMESPACE/NAME`.
+/// Where a member's kubeconfig is stored.
+#[derive(derive_more::Display)]
+#[display("Secret {namespace}/{}", credentials.secret_name)]
 struct SecretRef<'a> {
+    host: &'a Cluster,
     namespace: &'a str,
     credentials: &'a Credentials,
 }
 
-impl<'a> SecretRef<'a> {
-    fn new(namespace: &'a str, credentials: &'a Credentials) -> Self {
-        Self { namespace, credentials }
-    }
-
-    async fn read(&self, host: &Cluster) -> Result<Option<Secret>, MemberError> {
-        host.api(self.namespace)
-            .get(&self.credentials.secret_name)
-            .await
-            .map_err(|error| self.unreadable(&error))
+impl SecretRef<'_> {
+    async fn read(&self) -> Result<Option<Secret>, MemberError> {
+        let secret = self.host.api(self.namespace).get(&self.credentials.secret_name).await;
+        secret.map_err(|error| self.unreadable(&error))
     }
 
     fn unreadable(&self, error: &Error) -> MemberError {
@@ -290,62 +245,52 @@ impl<'a> SecretRef<'a> {
                     .remedy("run `confed invite` again")
             });
         }
-        let method = |text| match self.credentials.provider {
-            Some(Provider::HostIssuer) => Method::HostIssuer(text),
-            Some(cloud) => Method::Cloud(cloud, secret, text),
+        let key = &self.credentials.key;
+        let text = kubeconfig_in(secret, key).ok_or_else(|| {
+            MemberError::new(Reason::SecretKeyMissing, format!("{self} has no key {key:?}"))
+                .remedy("put the kubeconfig there, or set spec.credentials.key")
+        })?;
+        Ok(match self.credentials.provider {
+            Some(provider) => Method::Provider(provider, secret, text),
             None => Method::Kubeconfig(text),
-        };
-        kubeconfig_in(secret, &self.credentials.key).map(method).ok_or_else(|| {
-            MemberError::new(
-                Reason::SecretKeyMissing,
-                format!("{self} has no key {:?}", self.credentials.key),
-            )
-            .remedy("put the kubeconfig there, or set spec.credentials.key")
         })
     }
 
-    /// Builds a client from a kubeconfig, for the operator and for commands alike.
-    async fn client(&self, kubeconfig: &[u8]) -> Result<Cluster, MemberError> {
-        Ok(Cluster::from_member_kubeconfig(kubeconfig).await.map_err(|error| error.during(self))?)
-    }
-
-    /// The same, with tokens from `host` in place of the kubeconfig's user.
-    fn client_with_issuer(
+    /// Builds a client, for the operator and for commands alike. Only their way to an agent differs.
+    async fn client(
         &self,
-        kubeconfig: &[u8],
-        host: &Cluster,
+        method: Method<'_>,
+        through_agent: impl FnOnce(&Secret) -> Result<Cluster, MemberError>,
     ) -> Result<Cluster, MemberError> {
-        let mut config = member_config(kubeconfig).map_err(|error| error.during(self))?;
-        config.auth_info = Default::default();
-        let issuer = host_issuer::tokens(host, self.namespace, audience(self.credentials));
-        Ok(Cluster::new(config, Some(Arc::new(issuer)), None)
-            .map_err(|error| error.during(self))?)
+        let cluster = match method {
+            Method::Agent(secret) => return through_agent(secret),
+            Method::Kubeconfig(text) => Cluster::from_member_kubeconfig(text).await,
+            Method::Provider(provider, secret, text) => {
+                let mut config = member_config(text).map_err(|error| error.during(self))?;
+                config.auth_info = Default::default();
+                let tokens = self.tokens(provider, secret, &config).map_err(|why| {
+                    MemberError::new(Reason::InvalidKubeconfig, format!("{self} {why}"))
+                })?;
+                Cluster::new(config, Some(tokens), None)
+            }
+        };
+        Ok(cluster.map_err(|error| error.during(self))?)
     }
 
-    /// The same, with tokens for this process's identity in a cloud.
-    fn client_with_cloud(
+    /// The tokens that take the place of the kubeconfig's user. The error continues "The Secret".
+    fn tokens(
         &self,
         provider: Provider,
         secret: &Secret,
-        kubeconfig: &[u8],
-    ) -> Result<Cluster, MemberError> {
-        let mut config = member_config(kubeconfig).map_err(|error| error.during(self))?;
-        config.auth_info = Default::default();
-        // The MemberCluster chooses the key, and the Secret's consent is for one server.
-        let identity = if self.credentials.key == "kubeconfig" {
-            CloudIdentity::of(provider, secret, &config)
+        config: &kube::Config,
+    ) -> Result<Arc<TokenCache>, String> {
+        if provider == Provider::HostIssuer {
+            Ok(Arc::new(host_issuer::tokens(self.host, self.namespace, audience(self.credentials))))
+        } else if self.credentials.key == "kubeconfig" {
+            Ok(CloudIdentity::of(provider, secret, config)?.tokens())
         } else {
+            // The MemberCluster chooses the key, and the Secret's consent is for one server.
             Err("allows a cloud's tokens only for the server in its key kubeconfig".into())
-        };
-        let tokens = identity
-            .map_err(|why| MemberError::new(Reason::InvalidKubeconfig, format!("{self} {why}")))?
-            .tokens();
-        Ok(Cluster::new(config, Some(tokens), None).map_err(|error| error.during(self))?)
-    }
-}
-
-impl fmt::Display for SecretRef<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Secret {}/{}", self.namespace, self.credentials.secret_name)
+        }
     }
 }

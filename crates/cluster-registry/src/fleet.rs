@@ -9,11 +9,7 @@ use futures::StreamExt;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use crate::{
-    MemberEvent, StoredMember,
-    context::{Context, FirstProbe},
-    member::MemberTask,
-};
+use crate::{MemberEvent, StoredMember, context::Context, member::MemberTask};
 
 /// A watch that lasted this long resets the backoff.
 const STABLE: Duration = Duration::from_secs(10);
@@ -28,7 +24,7 @@ pub(crate) async fn follow(context: Arc<Context>, tasks: Arc<MemberTasks>) {
     let (mut backoff, mut last_cause, mut ever_listed) = (Backoff::default(), None, false);
     loop {
         let query = Query::new(member_kind()).at_version("v1alpha1");
-        let mut events = context.host.watch(query, context.watch_metrics.clone());
+        let mut events = context.options.host.watch(query, context.options.watch_metrics.clone());
         let (started, mut listed) = (Instant::now(), false);
         let error = loop {
             let event = match events.next().await {
@@ -78,7 +74,7 @@ async fn reconcile(
         }
         if let Some(stored) = stored {
             context.cluster_ids.lock().insert(stored);
-            new.push((name, stored, FirstProbe::new(context)));
+            new.push((name, stored, context.unprobed.subscribe()));
         }
     }
     // No task starts before all are indexed and counted, or a duplicate could be first. The lock

@@ -36,11 +36,8 @@ struct Claims {
 impl Identity {
     /// Reads what it can. Credentials that are opaque have an empty identity.
     pub(crate) fn of(kubeconfig: &[u8]) -> Self {
-        Self::read(kubeconfig).unwrap_or_default()
-    }
-
-    fn read(kubeconfig: &[u8]) -> Option<Self> {
-        let user = confed_client::member_config(kubeconfig).ok()?.auth_info;
+        let Ok(config) = confed_client::member_config(kubeconfig) else { return Self::default() };
+        let user = config.auth_info;
         let claims = user.token.as_ref().and_then(claims).unwrap_or_default();
         let time = |second: Option<i64>| Timestamp::from_second(second?).ok();
         let certificate = user.client_certificate_data.as_deref().and_then(not_after);
@@ -53,7 +50,7 @@ impl Identity {
             })
         };
         let expires = time(claims.exp).into_iter().chain(certificate).min();
-        Some(Self { expires, token: token() })
+        Self { expires, token: token() }
     }
 }
 

@@ -1,11 +1,14 @@
 //! One health probe of a member.
 
+use confed_api::Provider;
 use confed_client::{Cause, Cluster, Error};
 use confed_model::Reason;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Namespace;
 
-use crate::{MemberError, claim::Claim, error::is_refusal};
+use crate::{
+    MemberError, claim::Claim, credentials::MemberClient, error::is_refusal, provider_remedy,
+};
 
 /// What a probe that passed saw.
 pub(crate) struct ProbeResult {
@@ -47,15 +50,25 @@ pub(crate) async fn probe(
 }
 
 /// A failed probe, with what to do about it.
-pub(crate) fn explain(
-    error: MemberError,
-    expires: Option<Timestamp>,
-    now: Timestamp,
-) -> MemberError {
+pub(crate) fn explain(error: MemberError, client: &MemberClient) -> MemberError {
     const JOIN: &str = "join again with `confed join`, or put new credentials in the Secret";
-    match expires {
+    let is_refused = error.is(Cause::Unauthorized) || error.is(Cause::Forbidden);
+    match (client.source.provider, client.identity.expires) {
+        _ if client.has_agent && error.is(Cause::Timeout) => {
+            let message = "timeout: the agent or its API server does not answer";
+            MemberError::new(Reason::Timeout, message)
+        }
+        _ if client.has_agent && is_refused => {
+            error.remedy("check the agent's service account and its roles in the member")
+        }
+        (Some(provider), _) if is_refused => {
+            error.remedy(provider_remedy(provider, &client.source))
+        }
+        (Some(provider), _) if provider != Provider::HostIssuer && error.is(Cause::Timeout) => {
+            error.remedy("check the route to the member, and to the cloud's token service")
+        }
         // Reported during an outage too, because it will outlast the outage.
-        Some(at) if at <= now => {
+        (_, Some(at)) if at <= Timestamp::now() => {
             MemberError::new(Reason::CredentialsExpired, format!("the credentials expired at {at}"))
                 .remedy(JOIN)
         }

@@ -88,14 +88,7 @@ impl ClusterRegistry {
     ) -> (Self, mpsc::UnboundedReceiver<MemberEvent>) {
         let (events, receiver) = mpsc::unbounded_channel();
         let context = Arc::new(Context {
-            host: options.host.gated(&options.gate),
-            sources: options.sources,
-            namespace: options.namespace,
-            federation: options.federation,
-            tuning: options.tuning,
-            gate: options.gate,
-            watch_metrics: options.watch_metrics,
-            hub: options.hub,
+            options: Options { host: options.host.gated(&options.gate), ..options },
             metrics: Metrics::register(metrics),
             events,
             list_error: Arc::default(),
@@ -135,7 +128,7 @@ impl ClusterRegistry {
         let pending =
             || self.tasks.lock().values().any(|it| it.member.signals.progress.is_pending());
         let flushed = async {
-            while pending() && self.context.gate.is_open() {
+            while pending() && self.context.options.gate.is_open() {
                 tokio::time::sleep(Duration::from_millis(5)).await;
             }
         };

@@ -51,10 +51,10 @@ fn due(issued: Timestamp, expires: Timestamp) -> Timestamp {
 }
 
 async fn renew(member: &Member, input: &TaskInput, old: &AccountToken) -> Result<(), Error> {
-    let (context, client) = (&member.context, &input.probed.client);
+    let (options, client) = (&member.context.options, &input.probed.client);
     let invalid = |message: &str| Error::new(Cause::Invalid, message);
 
-    let secrets = context.host.api::<Secret>(&context.namespace);
+    let secrets = options.host.api::<Secret>(&options.namespace);
     let Some(mut secret) = secrets.get(&client.source.secret_name).await? else { return Ok(()) };
     let text = credentials::kubeconfig_in(&secret, &client.source.key).unwrap_or_default();
     if Digest::of_bytes(text) != client.digest || !credentials::is_made_by_join(&secret) {
@@ -70,7 +70,7 @@ async fn renew(member: &Member, input: &TaskInput, old: &AccountToken) -> Result
     let life = Duration::try_from(old.expires.duration_since(old.issued))
         .unwrap_or_default()
         .max(SHORTEST_LIFE);
-    context.gate.opened().await;
+    options.gate.opened().await;
     let new = client.cluster.api(namespace).create_token(name, life).await?.token;
     // It goes into YAML as it is, so it must be nothing but a JWT.
     let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
@@ -91,7 +91,7 @@ async fn renew(member: &Member, input: &TaskInput, old: &AccountToken) -> Result
 
     // The Secret keeps the version that was read, so credentials stored meanwhile win.
     secret.data.get_or_insert_default().insert(client.source.key.clone(), ByteString(text.into()));
-    context.gate.opened().await;
+    options.gate.opened().await;
     secrets.save(&secret).await.map_err(|it| it.during("the host did not store the Secret"))?;
     tracing::info!(member = %member.name, "token renewed");
     Ok(())

@@ -11,13 +11,13 @@ use hyper::{
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{net::TcpListener, task::JoinSet};
 
-use crate::{metrics::Metrics, status::Status};
+use crate::status::Status;
 
 /// Idle connections are closed after this long, so that they cannot pile up.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Answers requests until it is dropped.
-pub(crate) async fn serve(listener: TcpListener, status: Status, metrics: Metrics) {
+pub(crate) async fn serve(listener: TcpListener, status: Status) {
     let mut connections = JoinSet::new();
     loop {
         let stream = match listener.accept().await {
@@ -29,9 +29,9 @@ pub(crate) async fn serve(listener: TcpListener, status: Status, metrics: Metric
             }
         };
         while connections.try_join_next().is_some() {}
-        let (status, metrics) = (status.clone(), metrics.clone());
+        let status = status.clone();
         let service = service_fn(move |request| {
-            std::future::ready(Ok::<_, Infallible>(answer(&request, &status, &metrics)))
+            std::future::ready(Ok::<_, Infallible>(answer(&request, &status)))
         });
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(16 << 10);
@@ -39,7 +39,7 @@ pub(crate) async fn serve(listener: TcpListener, status: Status, metrics: Metric
     }
 }
 
-fn answer<B>(request: &Request<B>, status: &Status, metrics: &Metrics) -> Response<String> {
+fn answer<B>(request: &Request<B>, status: &Status) -> Response<String> {
     if ![Method::GET, Method::HEAD].contains(request.method()) {
         let mut response = text(StatusCode::METHOD_NOT_ALLOWED, "use GET\n".into());
         response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
@@ -52,7 +52,7 @@ fn answer<B>(request: &Request<B>, status: &Status, metrics: &Metrics) -> Respon
     match request.uri().path() {
         "/healthz" => probe(status.liveness()),
         "/readyz" => probe(status.readiness()),
-        "/metrics" => match metrics.render(status.term_registry().as_ref()) {
+        "/metrics" => match status.metrics.render(status.term_registry().as_ref()) {
             Ok(body) => text(StatusCode::OK, body),
             Err(error) => text(StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")),
         },

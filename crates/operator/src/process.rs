@@ -17,10 +17,9 @@ use crate::{
     Error, HOST_TIMEOUT, Options,
     election::Elector,
     endpoints, logging,
-    metrics::Metrics,
     settings::{Controls, LiveSettings, LogFormat, Process},
     status::{Phase, Status},
-    term::Term,
+    term::{Term, TermConfig},
 };
 
 /// A backstop for the reconciler's own, shorter limit. What is cut off, the next leader repairs.
@@ -52,20 +51,13 @@ pub(crate) async fn run(options: Options) -> Result<(), Error> {
         Listener::bind(address).map_err(|source| Error::Listen { flag, address, source })
     };
     let tunnels = options.tunnel_listen.map(bind).transpose()?;
-    let (status, metrics) = (Status::new(), Metrics::new());
-    let _endpoints = spawn(endpoints::serve(listener, status.clone(), metrics.clone()));
+    let status = Status::new();
+    let _endpoints = spawn(endpoints::serve(listener, status.clone()));
 
     let host =
         Cluster::from_config(options.host.clone()).map_err(Error::Host)?.with_timeout(HOST_TIMEOUT);
-    let process = Process::current();
-    let identity = format!("{}_{:08x}", process.host, fastrand::u32(..));
-    let loading = LiveSettings::load(
-        host.clone(),
-        &options.installation.namespace,
-        process,
-        metrics,
-        &status,
-    );
+    let identity = format!("{}_{:08x}", Process::current().host, fastrand::u32(..));
+    let loading = LiveSettings::load(host.clone(), &options.installation.namespace, &status);
     let Some(mut live) = stop.run_until_cancelled(loading).await else { return Ok(()) };
     let settings = live.active().clone();
     let (subscriber, log_level) = logging::subscriber(settings.log_format, settings.log_level);
@@ -84,24 +76,21 @@ pub(crate) async fn run(options: Options) -> Result<(), Error> {
     let tuning = watch::Sender::new(settings.tuning.clone());
     let controls = Controls { tuning, log_level, leading: watch::Sender::new(false) };
     let mut elector = Elector::new(host, identity, options.installation.clone());
+    let threads = settings.worker_threads as usize;
+    let config = TermConfig { options, tunnels, threads, controls, status };
     let follow_settings = async {
-        stop.run_until_cancelled(live.follow(&controls)).await;
+        stop.run_until_cancelled(live.follow(&config.controls)).await;
         stop.cancel();
     };
     let run_election = async {
-        let threads = settings.worker_threads as usize;
-        let result =
-            campaign(&mut elector, &options, tunnels.as_ref(), threads, &controls, &status, &stop)
-                .await;
-        stop.cancel();
-        result
+        let _stop_on_return = stop.drop_guard_ref();
+        campaign(&mut elector, &config, &stop).await
     };
     let ((), result) = tokio::join!(follow_settings, run_election);
 
-    status.enter(Phase::Stopping);
-    match timeout(SHUTDOWN_LIMIT, async { tokio::join!(elector.release(), live.record_stop()) })
-        .await
-    {
+    config.status.enter(Phase::Stopping);
+    let last_writes = async { tokio::join!(elector.release(), live.record_stop()) };
+    match timeout(SHUTDOWN_LIMIT, last_writes).await {
         Ok((Ok(()), Ok(()))) => tracing::info!("stopped"),
         Ok((Err(error), _)) => tracing::warn!(%error, "stopped without releasing the Lease"),
         Ok((_, Err(error))) => tracing::warn!(%error, "stopped without recording a clean stop"),
@@ -113,25 +102,15 @@ pub(crate) async fn run(options: Options) -> Result<(), Error> {
 /// Stands by and leads in turns, until `stop`. No term outlives this call.
 async fn campaign(
     elector: &mut Elector,
-    options: &Options,
-    tunnels: Option<&Listener>,
-    threads: usize,
-    controls: &Controls,
-    status: &Status,
+    config: &TermConfig,
     stop: &CancellationToken,
 ) -> Result<(), Error> {
+    let TermConfig { controls, status, .. } = config;
     while let Some(until) = stop.run_until_cancelled(elector.acquire(status)).await {
         tracing::info!("became the leader");
         let gate = Gate::closed();
         gate.open_until(until);
-        let mut term = Term::begin(
-            options,
-            tunnels,
-            threads,
-            controls.tuning.subscribe(),
-            gate.clone(),
-            status.clone(),
-        )?;
+        let mut term = Term::begin(config, gate.clone())?;
         controls.leading.send_replace(true);
         let drained = async {
             stop.cancelled().await;

@@ -6,12 +6,15 @@ use parking_lot::Mutex;
 use prometheus::Registry;
 use tokio::time::{Instant, sleep};
 
+use crate::metrics::Metrics;
+
 /// How long the reconciler may go without a heartbeat before the process counts as stuck.
 const STALL: Duration = Duration::from_secs(60);
 const STALL_POLL: Duration = Duration::from_secs(5);
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Phase {
+    #[default]
     Starting,
     /// Something that an administrator must fix is in the way.
     Blocked(String),
@@ -33,13 +36,14 @@ struct TermState {
 /// A shared handle on the process's state.
 #[derive(Clone)]
 pub(crate) struct Status {
+    pub(crate) metrics: Metrics,
     phase: Arc<Mutex<Phase>>,
     term: Arc<Mutex<Option<TermState>>>,
 }
 
 impl Status {
     pub(crate) fn new() -> Self {
-        Self { phase: Arc::new(Mutex::new(Phase::Starting)), term: Arc::default() }
+        Self { metrics: Metrics::new(), phase: Arc::default(), term: Arc::default() }
     }
 
     /// Moves to `next`, and logs it if that is a change. Stopping is final.

@@ -5,13 +5,12 @@
 use std::{sync::Arc, time::Duration};
 
 use confed_client::{Cause, Cluster, Gate, registered};
-use confed_model::{Kind, Tuning, marks};
+use confed_model::{Kind, marks};
 use confed_reconciler::Reconciler;
 use confed_tunnel::{Hub, Listener};
 use prometheus::{PullingGauge, Registry};
 use tokio::{
     runtime::{self, Runtime},
-    sync::watch,
     task::JoinHandle,
     time::sleep,
 };
@@ -19,11 +18,21 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Error, HOST_TIMEOUT, Options,
+    settings::Controls,
     status::{Phase, Status},
 };
 
 const READY_POLL: Duration = Duration::from_millis(50);
 const SLOW_POLL: Duration = Duration::from_secs(1);
+
+/// What each term of this process starts from.
+pub(crate) struct TermConfig {
+    pub(crate) options: Options,
+    pub(crate) tunnels: Option<Listener>,
+    pub(crate) threads: usize,
+    pub(crate) controls: Controls,
+    pub(crate) status: Status,
+}
 
 /// Dropping it closes the gate, ends every task and withdraws the term's metrics.
 pub(crate) struct Term {
@@ -35,32 +44,26 @@ pub(crate) struct Term {
 }
 
 impl Term {
-    pub(crate) fn begin(
-        options: &Options,
-        tunnels: Option<&Listener>,
-        threads: usize,
-        tuning: watch::Receiver<Tuning>,
-        gate: Gate,
-        status: Status,
-    ) -> Result<Self, Error> {
+    pub(crate) fn begin(config: &TermConfig, gate: Gate) -> Result<Self, Error> {
+        let (options, status) = (&config.options, config.status.clone());
         let host = Cluster::from_config(options.host.clone()).map_err(Error::Host)?;
         let workers = runtime::Builder::new_multi_thread()
-            .worker_threads(threads)
+            .worker_threads(config.threads)
             .thread_name("confed-worker")
             .enable_all()
             .build()
             .map_err(Error::Runtime)?;
         let (registry, stop) = (Registry::new(), CancellationToken::new());
-        let hub = tunnels.map(|listener| {
+        let hub = config.tunnels.as_ref().map(|listener| {
             let _on_workers = workers.enter();
             let namespace = &options.installation.namespace;
             Arc::new(Hub::start(listener, host.gated(&gate), namespace, &registry))
         });
         let reconciler = confed_reconciler::Options {
             hub,
-            host: host.clone(),
+            host,
             installation: options.installation.clone(),
-            tuning,
+            tuning: config.controls.tuning.subscribe(),
             gate: gate.clone(),
         };
         let tasks = workers.metrics();
@@ -69,7 +72,7 @@ impl Term {
         registered(&registry, PullingGauge::new("confed_runtime_tasks", help, count));
         status.enter(Phase::Loading);
         status.begin_term(registry.clone());
-        let work = workers.spawn(work(host, reconciler, registry, status.clone(), stop.clone()));
+        let work = workers.spawn(work(reconciler, registry, status.clone(), stop.clone()));
         let term = Self { workers: Some(workers), work, stop, gate, status };
         crate::tenants::start(options, term.gate.clone(), term.stop.clone())?;
         Ok(term)
@@ -97,13 +100,12 @@ impl Drop for Term {
 }
 
 async fn work(
-    host: Cluster,
     options: confed_reconciler::Options,
     registry: Registry,
     status: Status,
     stop: CancellationToken,
 ) {
-    if stop.run_until_cancelled(await_crds(&host, &status)).await.is_none() {
+    if stop.run_until_cancelled(await_crds(&options.host, &status)).await.is_none() {
         return;
     }
     status.enter(Phase::Loading);

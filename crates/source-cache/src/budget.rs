@@ -28,7 +28,7 @@ impl<K, V> Default for WeakMap<K, V> {
 }
 
 impl<K: Eq + Hash, V> WeakMap<K, V> {
-    fn get(&self, key: &K) -> Option<Arc<V>> {
+    pub(crate) fn get(&self, key: &K) -> Option<Arc<V>> {
         self.0.lock().get(key)?.upgrade()
     }
 
@@ -86,11 +86,6 @@ impl Default for Accounts {
 }
 
 impl Accounts {
-    #[cfg(test)]
-    pub(crate) fn with_source_limit(source_limit: usize) -> Arc<Self> {
-        Arc::new(Self { source_limit, ..Self::default() })
-    }
-
     /// The cluster scope has no limit: only administrators write there.
     pub(crate) fn sources(&self, namespace: &str) -> Arc<Account> {
         let limit = if namespace.is_empty() { usize::MAX } else { self.source_limit };
@@ -218,6 +213,12 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    impl Accounts {
+        pub(crate) fn with_source_limit(source_limit: usize) -> Arc<Self> {
+            Arc::new(Self { source_limit, ..Self::default() })
+        }
+    }
 
     #[test]
     fn an_object_counts_once_and_only_while_it_is_held() {

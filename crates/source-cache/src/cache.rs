@@ -1,20 +1,20 @@
 //! The cache: who shares which query and which watch.
 
 use std::{
-    sync::{Arc, OnceLock, Weak},
+    sync::{Arc, OnceLock},
     time::Duration,
 };
 
 use confed_client::{Cluster, Query, WatchMetrics, registered};
 use confed_model::{Kind, ObjectKey};
-use dashmap::DashMap;
 use prometheus::{IntGauge, Registry};
 use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     Change, Reference,
-    budget::Accounts,
+    budget::{Accounts, WeakMap},
+    dispatcher::Followed,
     entry::{Entry, slim},
     fill::keep_filled,
     kind_watch::KindWatch,
@@ -37,16 +37,16 @@ struct Shared {
     watch_metrics: WatchMetrics,
     held: IntGauge,
     accounts: Arc<Accounts>,
-    guards: DashMap<Query, Weak<QueryGuard>>,
+    guards: WeakMap<Query, QueryGuard>,
     /// By the query that each one watches.
-    kind_watches: DashMap<Query, Weak<KindWatch>>,
+    kind_watches: WeakMap<Query, KindWatch>,
 }
 
 /// What the references to one query own together.
 pub(crate) struct QueryGuard {
     pub(crate) entry: Arc<Entry>,
     cache: SourceCache,
-    loaded: OnceLock<(Arc<KindWatch>, AbortOnDropHandle<()>)>,
+    loaded: OnceLock<(Followed, Arc<KindWatch>, AbortOnDropHandle<()>)>,
 }
 
 impl SourceCache {
@@ -78,12 +78,9 @@ impl SourceCache {
             // The core group has one version, so naming it must not cost a second watch.
             query.version.get_or_insert_with(|| "v1".to_owned());
         }
-        let guard = share(&self.shared.guards, query, |query| QueryGuard {
-            entry: Arc::new(Entry::new(
-                query.clone(),
-                self.shared.held.clone(),
-                &self.shared.accounts,
-            )),
+        let Shared { guards, held, accounts, .. } = &*self.shared;
+        let guard = guards.get_or_insert_with(query.clone(), || QueryGuard {
+            entry: Arc::new(Entry::new(query, held.clone(), accounts)),
             cache: self.clone(),
             loaded: OnceLock::new(),
         });
@@ -94,7 +91,7 @@ impl SourceCache {
     /// has an equal one, that is returned, so that a live read takes no memory for it.
     pub fn deduplicated(&self, kind: &Kind, version: &str, object: Value) -> Arc<Value> {
         let (whole_kind, object) = (Query::new(kind.clone()).at_version(version), slim(object));
-        let watch = self.shared.kind_watches.get(&whole_kind).and_then(|watch| watch.upgrade());
+        let watch = self.shared.kind_watches.get(&whole_kind);
         let held = watch.zip(ObjectKey::of(kind, &object));
         let held = held.and_then(|(watch, key)| watch.dispatcher.pool.find_equal(&key, &object));
         held.unwrap_or_else(|| Arc::new(object))
@@ -104,38 +101,19 @@ impl SourceCache {
 impl QueryGuard {
     /// Starts the query's filler, and its kind's watch, unless they run already.
     pub(crate) fn load(&self) -> &KindWatch {
-        let (kind_watch, _) = self.loaded.get_or_init(|| {
+        let (_, kind_watch, _) = self.loaded.get_or_init(|| {
             let Shared { host, watch_metrics, kind_watches, accounts, .. } = &*self.cache.shared;
             let mut whole_kind = Query::new(self.entry.query.kind.clone());
             whole_kind.version.clone_from(&self.entry.query.version);
-            kind_watches.retain(|_, kind_watch| kind_watch.strong_count() > 0);
-            let kind_watch = share(kind_watches, whole_kind, |query| {
-                let events = host.watch_from_now(query.clone(), watch_metrics.clone());
-                KindWatch::start(query.kind.clone(), events, Arc::clone(accounts))
+            let kind_watch = kind_watches.get_or_insert_with(whole_kind.clone(), || {
+                let events = host.watch_from_now(whole_kind.clone(), watch_metrics.clone());
+                KindWatch::start(whole_kind.kind, events, Arc::clone(accounts))
             });
-            kind_watch.dispatcher.index.write().insert(&self.entry);
+            let followed = kind_watch.dispatcher.follow(self.entry.clone());
             let (entry, ttl) = (self.entry.clone(), self.cache.ttl);
             let filler = tokio::spawn(keep_filled(host.clone(), kind_watch.clone(), entry, ttl));
-            (kind_watch, AbortOnDropHandle::new(filler))
+            (followed, kind_watch, AbortOnDropHandle::new(filler))
         });
         kind_watch
     }
-}
-
-impl Drop for QueryGuard {
-    fn drop(&mut self) {
-        self.loaded.get().inspect(|(it, _)| it.dispatcher.index.write().remove(&self.entry));
-        // The query may have been registered anew since the last reference went.
-        self.cache.shared.guards.remove_if(&self.entry.query, |_, guard| guard.strong_count() == 0);
-    }
-}
-
-/// The living value for `query`, or else a new one.
-fn share<T>(map: &DashMap<Query, Weak<T>>, query: Query, make: impl FnOnce(&Query) -> T) -> Arc<T> {
-    let mut slot = map.entry(query).or_default();
-    slot.upgrade().unwrap_or_else(|| {
-        let value = Arc::new(make(slot.key()));
-        *slot = Arc::downgrade(&value);
-        value
-    })
 }

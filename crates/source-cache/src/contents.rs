@@ -43,8 +43,8 @@ pub(crate) type Latest = HashMap<ObjectKey, (ResourceVersion, Option<Held>)>;
 #[derive(Default)]
 pub(crate) struct Contents {
     objects: Option<Objects>,
-    error: Option<Error>,
-    is_refused: bool,
+    pub(crate) error: Option<Error>,
+    pub(crate) is_refused: bool,
     /// The version of the last fetch. Events up to it are already in `objects`.
     fetched_at: ResourceVersion,
     /// The events since the fetch in flight began, which its reply may be too old to show.
@@ -62,7 +62,7 @@ impl Contents {
         self.find(key).map(|object| Arc::clone(&object.value))
     }
 
-    pub(crate) fn find(&self, key: &ObjectKey) -> Option<&Held> {
+    fn find(&self, key: &ObjectKey) -> Option<&Held> {
         self.objects.as_ref()?.get(key)
     }
 
@@ -80,10 +80,6 @@ impl Contents {
             && self.find(key).is_none_or(|held| ResourceVersion::of(&held.value) < version)
     }
 
-    pub(crate) fn is_refused(&self) -> bool {
-        self.is_refused
-    }
-
     /// Makes the objects unknown, since there is no room for them.
     pub(crate) fn refuse(&mut self) -> Option<Change> {
         let message = "the objects that are copied from its namespace take too much memory";
@@ -97,10 +93,6 @@ impl Contents {
 
     pub(crate) fn is_known(&self) -> bool {
         self.objects.is_some()
-    }
-
-    pub(crate) fn error(&self) -> Option<&Error> {
-        self.error.as_ref()
     }
 
     /// Takes in a watch event. No object means that it is gone or does not match.

@@ -22,7 +22,7 @@ use crate::{
 
 #[derive(Default)]
 pub(crate) struct Dispatcher {
-    pub(crate) index: RwLock<Index>,
+    index: Arc<RwLock<Index>>,
     pub(crate) pool: Pool,
     /// Held while anything is passed on, so that all queries hear it in one order.
     order: Mutex<Order>,
@@ -37,14 +37,14 @@ struct Order {
 }
 
 /// Keeps an entry in the index until it is dropped.
-pub(crate) struct Followed<'a> {
-    dispatcher: &'a Dispatcher,
+pub(crate) struct Followed {
+    index: Arc<RwLock<Index>>,
     pub(crate) entry: Arc<Entry>,
 }
 
-impl Drop for Followed<'_> {
+impl Drop for Followed {
     fn drop(&mut self) {
-        self.dispatcher.index.write().remove(&self.entry);
+        self.index.write().remove(&self.entry);
     }
 }
 
@@ -53,10 +53,9 @@ impl Dispatcher {
         Self { pool: Pool::new(accounts), ..Self::default() }
     }
 
-    pub(crate) fn follow(&self, entry: Entry) -> Followed<'_> {
-        let entry = Arc::new(entry);
+    pub(crate) fn follow(&self, entry: Arc<Entry>) -> Followed {
         self.index.write().insert(&entry);
-        Followed { dispatcher: self, entry }
+        Followed { index: self.index.clone(), entry }
     }
 
     /// The watch starts over from `position`, which after a restore may be an earlier one.

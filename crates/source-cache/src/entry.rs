@@ -54,17 +54,11 @@ impl Entry {
     }
 
     /// An empty entry for all objects in its namespace.
-    pub(crate) fn without_selector(&self) -> Self {
+    pub(crate) fn without_selector(&self) -> Arc<Self> {
         let query = self.query.clone().labelled(&Default::default());
+        let (held, account) = (self.held.clone(), self.account.clone());
         let (state, demand, progress) = Default::default();
-        Self {
-            query,
-            state,
-            demand,
-            progress,
-            held: self.held.clone(),
-            account: self.account.clone(),
-        }
+        Arc::new(Self { query, state, demand, progress, held, account })
     }
 
     /// What the query holds of `object`, whose namespace and name it is known to match.
@@ -127,13 +121,13 @@ impl Entry {
     pub(crate) fn lacks_room(&self) -> bool {
         let contents = &self.state.lock().contents;
         let may_have_stubs = self.query.kind.group() == marks::GROUP;
-        contents.is_refused() || (may_have_stubs && contents.held().any(|(_, it)| it.is_stub()))
+        contents.is_refused || (may_have_stubs && contents.held().any(|(_, it)| it.is_stub()))
     }
 
     /// Whether another fetch may find room for what the last one did not.
     pub(crate) fn may_fit(&self) -> bool {
         let state = self.state.lock();
-        if !state.contents.is_refused() {
+        if !state.contents.is_refused {
             return state.contents.held().any(|(_, object)| object.would_fit());
         }
         state.refusal.zip(self.account.as_ref()).is_none_or(|((at, used), account)| {

@@ -63,7 +63,7 @@ impl Reference {
         let awaited = {
             let mut state = entry.state.lock();
             // A refresh in flight means that what is held has expired. Retries are not waited for.
-            let refresh = if state.contents.error().is_none() { state.started } else { 0 };
+            let refresh = if state.contents.error.is_none() { state.started } else { 0 };
             state.wanted = state.wanted.max(self.fresh);
             if state.wanted > state.started {
                 entry.demand.notify_one();
@@ -100,7 +100,7 @@ impl Reference {
 
     /// Why the last fetch failed, if it did.
     pub fn error(&self) -> Option<Error> {
-        self.guard.entry.state.lock().contents.error().cloned()
+        self.guard.entry.state.lock().contents.error.clone()
     }
 }
 

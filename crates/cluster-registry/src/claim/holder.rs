@@ -9,6 +9,7 @@ use confed_api::{MemberCluster, member_key};
 use confed_client::{Cause, Cluster, Error, Gate};
 use confed_model::Reason;
 use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
 use tokio::time::Instant;
 
 use super::{
@@ -47,17 +48,6 @@ impl ClaimHolder {
         Self { member, retry_at: None, finished: None, refused: None, was_claimed: false }
     }
 
-    /// Tells the record's task if `claim` shows that the host was restored.
-    pub(crate) fn check_for_restore(&self, claim: &Claim) {
-        let view = self.member.context.record_handle.view.borrow();
-        let known = view.host_id.as_ref().zip(view.record.as_ref());
-        let lost_mark = known.and_then(|(host_id, record)| claim.lost_mark(host_id, record));
-        drop(view);
-        if let Some(mark) = lost_mark {
-            self.member.context.record_handle.report_unknown(mark);
-        }
-    }
-
     /// Evaluates `claim`, after one write if it is to be taken or its mark is behind.
     pub(crate) async fn acquire(
         &mut self,
@@ -65,7 +55,7 @@ impl ClaimHolder {
         member: &MemberCluster,
         claim: &mut Claim,
     ) -> ClaimOutcome {
-        self.check_for_restore(claim);
+        self.member.context.record_handle.check_for_restore(claim);
         self.was_claimed |= claim.holder().is_some();
         // Read before the record, so that the record's mark covers these writes.
         let recorded = self.member.signals.progress.recorded.load(SeqCst);
@@ -78,20 +68,20 @@ impl ClaimHolder {
             ClaimState::Held => self.member.signals.progress.stamped.load(SeqCst) < recorded,
             ClaimState::OtherHost(_) | ClaimState::Restored => false,
         };
+        let is_due = self.retry_at.is_none_or(|at| at <= Instant::now());
         if !wanted {
             self.refused = None;
-        } else if self.retry_at.is_none_or(|at| at <= Instant::now()) {
-            let id = takeover.map(|(id, _)| id);
-            match record.mark() {
-                None => self.member.context.record_handle.want_first_mark(),
-                Some(_) if self.write(cluster, claim, &host_id, &record, id).await => {
-                    self.member.signals.progress.stamped.store(recorded, SeqCst);
-                    if let Some((_, text)) = takeover {
-                        self.finished =
-                            Some(HandledTakeover { text: text.into(), carried_out: true });
-                    }
+        } else if is_due && record.mark().is_none() {
+            self.member.context.record_handle.want_first_mark();
+        } else if is_due {
+            let (id, text) = takeover.unzip();
+            let lease =
+                claim.held_by(&self.member.context.options.federation, &host_id, &record, id);
+            if self.write(cluster, claim, &lease).await {
+                self.member.signals.progress.stamped.store(recorded, SeqCst);
+                if let Some(text) = text {
+                    self.finished = Some(HandledTakeover { text: text.into(), carried_out: true });
                 }
-                Some(_) => {}
             }
         }
         self.outcome(member, claim)
@@ -149,24 +139,16 @@ impl ClaimHolder {
     }
 
     /// Returns whether the claim was written.
-    async fn write(
-        &mut self,
-        cluster: &Cluster,
-        claim: &mut Claim,
-        host_id: &str,
-        record: &ProgressRecord,
-        takeover: Option<&str>,
-    ) -> bool {
+    async fn write(&mut self, cluster: &Cluster, claim: &mut Claim, lease: &Lease) -> bool {
         let Member { context, name, .. } = &*self.member;
         let write = async {
             // `confed unjoin` deletes the MemberCluster and then the claim. The watch on
             // the claim may show its deletion first.
             let released = self.was_claimed && claim.holder().is_none();
-            if released && context.host.get(&member_key(name.as_str())).await?.is_none() {
+            if released && context.options.host.get(&member_key(name.as_str())).await?.is_none() {
                 return Ok(None);
             }
-            let lease = claim.held_by(&context.federation, host_id, record, takeover);
-            Claim::write(cluster, &context.federation, &lease).await.map(Some)
+            Claim::write(cluster, &context.options.federation, lease).await.map(Some)
         };
         let pause = match cluster.within(WRITE_DEADLINE, write).await {
             Ok(Some(written)) => {

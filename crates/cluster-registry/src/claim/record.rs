@@ -3,8 +3,6 @@
 //! The host records each mark before any member sees it. So a member that shows a mark which the
 //! record lacks proves that the host was restored from a backup, if the host's signature is on it.
 
-use std::fmt;
-
 use confed_client::Typed;
 use confed_model::Digest;
 use k8s_openapi::api::coordination::v1::Lease;
@@ -20,7 +18,8 @@ const RUNS_KEPT: usize = 100;
 const LAST_EPOCH: u64 = 1 << 40;
 
 /// One point in a host's history, written `epoch.count.run`. It is a stored format.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("{epoch}.{count}.{run:x}")]
 pub(crate) struct Mark {
     epoch: u64,
     count: u64,
@@ -33,12 +32,6 @@ impl Mark {
         let (count, run) = rest.split_once('.')?;
         let run = u64::from_str_radix(run, 16).ok()?;
         Some(Self { epoch: epoch.parse().ok()?, count: count.parse().ok()?, run })
-    }
-}
-
-impl fmt::Display for Mark {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}.{:x}", self.epoch, self.count, self.run)
     }
 }
 

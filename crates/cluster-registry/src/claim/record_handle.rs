@@ -9,7 +9,10 @@ use confed_client::Error;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
-use super::record::{Mark, ProgressRecord};
+use super::{
+    Claim,
+    record::{Mark, ProgressRecord},
+};
 use crate::signals::Signals;
 
 /// What is known of the host. Receivers are woken for every change but a further mark.
@@ -51,8 +54,10 @@ impl RecordHandle {
         self.wake.notify_one();
     }
 
-    /// Reports a mark that the record lacks. No member counts as held until that is explained.
-    pub(super) fn report_unknown(&self, mark: Mark) {
+    /// Reports the mark in `claim` if the record lacks it. No member counts as held until that is explained.
+    pub(crate) fn check_for_restore(&self, claim: &Claim) {
+        let lost = |view: &HostView| claim.lost_mark(view.host_id.as_ref()?, view.record.as_ref()?);
+        let Some(mark) = lost(&self.view.borrow()) else { return };
         self.view.send_modify(|view| {
             view.record = None;
             view.unknown_marks.push(mark);

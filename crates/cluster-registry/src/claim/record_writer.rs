@@ -16,7 +16,7 @@ use super::{
     lease::new_lease,
     record::{Mark, MarkStatus, ProgressRecord, RECORD},
 };
-use crate::{cluster_id, context::Context, error::is_refusal, signals::Signals};
+use crate::{Options, cluster_id, context::Context, error::is_refusal, signals::Signals};
 
 /// How long after a write the mark moves, so that a burst of writes shares one.
 const SETTLE: Duration = Duration::from_millis(250);
@@ -37,8 +37,8 @@ pub(super) async fn read(host: &Cluster, namespace: &str) -> Result<Option<Lease
 
 /// Runs until it is aborted.
 pub(crate) async fn write_record(context: Arc<Context>) {
-    let query = Query::object(&Lease::key(&context.namespace, LEASE)).at_version("v1");
-    let mut events = context.host.watch(query, context.watch_metrics.clone());
+    let query = Query::object(&Lease::key(&context.options.namespace, LEASE)).at_version("v1");
+    let mut events = context.options.host.watch(query, context.options.watch_metrics.clone());
     let now = Instant::now();
     let mut writer = RecordWriter {
         context: &context,
@@ -121,7 +121,7 @@ impl RecordWriter<'_> {
         if now < due && !first && !record_handle.flushing.load(SeqCst) {
             return Ok(due.min(self.next_read));
         }
-        if !self.context.gate.is_open() {
+        if !self.context.options.gate.is_open() {
             return Ok(now + Gate::POLL);
         }
         self.advance().await?;
@@ -130,7 +130,7 @@ impl RecordWriter<'_> {
 
     /// Reads the record, and voids its marks if it lacks one. False if that write has to wait.
     async fn verify(&mut self) -> Result<bool, Error> {
-        let Context { host, namespace, record_handle, .. } = self.context;
+        let Context { options: Options { host, namespace, .. }, record_handle, .. } = self.context;
         let known = record_handle.view.borrow().host_id.clone();
         let host_id = match known {
             Some(id) => id,
@@ -153,7 +153,7 @@ impl RecordWriter<'_> {
                 }
                 view.record.take().is_some()
             });
-            if !self.context.gate.is_open() {
+            if !self.context.options.gate.is_open() {
                 return Ok(false);
             }
             let now = Timestamp::now().as_second().unsigned_abs();
@@ -206,7 +206,7 @@ impl RecordWriter<'_> {
     async fn store(&mut self, record: &ProgressRecord) -> Result<(), Error> {
         let mut lease = self.lease.clone().unwrap_or_else(|| new_lease(LEASE, "progress"));
         lease.annotate(RECORD, serde_json::json!(record).to_string());
-        let Context { host, namespace, .. } = self.context;
+        let Options { host, namespace, .. } = &self.context.options;
         let step = || format!("cannot write {} on the host", Lease::key(namespace, LEASE));
         self.lease = Some(host.api(namespace).save(&lease).await.map_err(|it| it.during(step()))?);
         Ok(())

@@ -42,7 +42,7 @@ fn object_name(federation: &str) -> String {
 /// a member without it needs no request, even after a crash.
 pub(crate) async fn run(member: &Member, input: TaskInput) {
     let Some(wanted) = input.flow_control else { return };
-    let context = &member.context;
+    let options = &member.context.options;
     let report = |state| member.report(|it| &mut it.flow_control, state);
     let noted =
         |it: &StoredMember| conditions::find(&it.status().conditions, FLOW_CONTROL).is_some();
@@ -54,14 +54,14 @@ pub(crate) async fn run(member: &Member, input: TaskInput) {
         report(TaskState::Starting);
         member.stored.subscribe().wait_for(noted).await.ok();
     }
-    let (cluster, name) = (&input.probed.client.cluster, object_name(&context.federation));
+    let (cluster, name) = (&input.probed.client.cluster, object_name(&options.federation));
     let mut username = input.probed.client.identity.token.as_ref().map(|it| it.username.clone());
     loop {
-        context.gate.opened().await;
+        options.gate.opened().await;
         let outcome = if wanted {
             ensure(cluster, &name, &mut username).await
         } else {
-            tear_down(cluster, member).await
+            tear_down(cluster, member, &name).await
         };
         match outcome {
             Ok(()) if !wanted => return report(TaskState::Absent),
@@ -75,7 +75,7 @@ pub(crate) async fn run(member: &Member, input: TaskInput) {
                 _ => report(TaskState::Failed(error.into())),
             },
         }
-        let interval = LONGEST_INTERVAL.min(context.tuning.borrow().probe_interval * 2);
+        let interval = LONGEST_INTERVAL.min(options.tuning.borrow().probe_interval * 2);
         sleep(interval.mul_f64(0.8 + 0.2 * fastrand::f64())).await;
     }
 }
@@ -106,12 +106,11 @@ async fn who_am_i(cluster: &Cluster) -> Result<String, Error> {
 }
 
 /// Removes both objects, if the right to look for them was ever granted.
-async fn tear_down(cluster: &Cluster, member: &Member) -> Result<(), Error> {
-    let name = object_name(&member.context.federation);
-    let level = cluster.api::<PriorityLevelConfiguration>("").get(&name).await;
+async fn tear_down(cluster: &Cluster, member: &Member, name: &str) -> Result<(), Error> {
+    let level = cluster.api::<PriorityLevelConfiguration>("").get(name).await;
     if level.is_err_and(|error| error.cause() == Cause::Forbidden) {
         tracing::warn!(member = %member.name, name, "no right to look for flow-control objects");
         return Ok(());
     }
-    remove_flow_control(cluster, &member.context.federation).await
+    remove_flow_control(cluster, &member.context.options.federation).await
 }

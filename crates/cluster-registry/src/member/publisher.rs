@@ -60,9 +60,9 @@ impl Publisher {
             client: client.subscribe(),
             signals: signals.clone(),
             record_handle: context.record_handle.clone(),
-            metrics: context.watch_metrics.for_member(&member.name),
+            metrics: context.options.watch_metrics.for_member(&member.name),
         });
-        let query = Query::object(&Claim::key(&context.federation)).at_version("v1");
+        let query = Query::object(&Claim::key(&context.options.federation)).at_version("v1");
         let claim_watch = handles.watch(query, move |event| {
             if let WatchEvent::Listed(it) | WatchEvent::Applied(it) | WatchEvent::Deleted(it) =
                 event

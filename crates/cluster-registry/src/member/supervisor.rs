@@ -22,7 +22,7 @@ use crate::{
     context::FirstProbe,
     credentials::{CredentialsWatcher, MemberClient, ProbedClient},
     health::ProbeState,
-    probe::{ProbeResult, probe},
+    probe::{ProbeResult, explain, probe},
 };
 
 /// The least time between a probe and one that a failed request asks for.
@@ -49,14 +49,13 @@ pub(super) struct MemberSupervisor {
 
 impl MemberSupervisor {
     pub(super) fn new(member: Arc<Member>, first_probe: FirstProbe) -> Self {
-        let (credentials, secret_changes) = CredentialsWatcher::new(member.context.clone());
-        let now = Instant::now();
+        let (credentials, now) = (CredentialsWatcher::default(), Instant::now());
         Self {
             holder: ClaimHolder::new(member.clone()),
             publisher: Publisher::new(member.clone()),
             member,
+            secret_changes: credentials.changes.subscribe(),
             credentials,
-            secret_changes,
             health: ProbeState::Unprobed,
             probed: None,
             first_probe: Some(first_probe),
@@ -69,7 +68,7 @@ impl MemberSupervisor {
     pub(super) async fn run(mut self) {
         let mut host_view = self.member.context.record_handle.view.subscribe();
         let mut freed_ids = self.member.context.freed_ids.subscribe();
-        let mut tuning = self.member.context.tuning.clone();
+        let mut tuning = self.member.context.options.tuning.clone();
         loop {
             let stored = self.member.stored.borrow().clone();
             let started = Instant::now();
@@ -105,7 +104,7 @@ impl MemberSupervisor {
     async fn assess(&mut self, member: &MemberCluster) -> Option<MemberState> {
         let client = loop {
             self.secret_changes.mark_unchanged();
-            if self.credentials.refresh(&member.spec).await {
+            if self.credentials.refresh(&self.member.context.options, &member.spec).await {
                 (self.health, self.probed) = (ProbeState::Unprobed, None);
                 self.next_probe = Instant::now();
             }
@@ -151,7 +150,7 @@ impl MemberSupervisor {
         // An upgrade takes the server away, so the version is read after every failure.
         let with_version =
             started >= self.next_version || !matches!(self.health, ProbeState::Up(_));
-        let request = probe(&client.cluster, &context.federation, with_version);
+        let request = probe(&client.cluster, &context.options.federation, with_version);
         let seen = tokio::select! {
             seen = client.cluster.within(self.health.timeout(), request) => seen,
             _ = self.secret_changes.changed() => return false,
@@ -169,10 +168,10 @@ impl MemberSupervisor {
                 self.probed = Some(probed);
                 Ok(started.elapsed())
             }
-            Err(error) => Err(client.explain(error.into())),
+            Err(error) => Err(explain(error.into(), client)),
         };
         self.health = std::mem::take(&mut self.health).step(outcome);
-        let interval = context.tuning.borrow().probe_interval;
+        let interval = context.options.tuning.borrow().probe_interval;
         self.next_probe = self.last_probe + self.health.pause(interval, fastrand::f64());
         true
     }
@@ -192,11 +191,9 @@ impl MemberSupervisor {
             view.host_id.clone()
         };
         if let Some(first_probe) = self.first_probe.take() {
-            probed.claim.iter().for_each(|claim| self.holder.check_for_restore(claim));
+            probed.claim.iter().for_each(|claim| context.record_handle.check_for_restore(claim));
             drop(first_probe);
-            let mut unprobed = context.unprobed.subscribe();
-            let all_seen = async { unprobed.wait_for(|count| *count == 0).await.is_ok() };
-            timeout(GRACE, all_seen).await.ok();
+            timeout(GRACE, context.unprobed.closed()).await.ok();
         }
         let first = context.cluster_ids.lock().served(&probed.cluster_id)?;
         if first != *name {

@@ -36,7 +36,7 @@ pub(crate) async fn write(member: &Member) {
     let mut backoff = Backoff::between(Duration::from_secs(1), Duration::from_secs(16));
     loop {
         sleep(SETTLE).await;
-        member.context.gate.opened().await;
+        member.context.options.gate.opened().await;
         let (report, seen) =
             (reports.borrow_and_update().clone(), stored.borrow_and_update().clone());
         if let Err(error) = Box::pin(writer.sync(&report, &seen)).await {
@@ -75,7 +75,7 @@ impl StatusWriter<'_> {
             && self.withdrawn.as_ref() != Some(text)
         {
             let Member { context, name, .. } = self.member;
-            let removed = claim::withdraw(&context.host, name.as_str(), text).await?;
+            let removed = claim::withdraw(&context.options.host, name.as_str(), text).await?;
             self.withdrawn = Some(text.clone());
             if *carried_out {
                 self.publish(false, Reason::TakenOver, "this host took the member's claim").await;
@@ -102,10 +102,10 @@ impl StatusWriter<'_> {
             patch["status"][field] = patch["status"][field].take();
         }
         let permit = context.status_writes.acquire().await;
-        context.gate.opened().await;
+        context.options.gate.opened().await;
         let patch = Action::Patch(patch.to_string().into());
         let patch = Operation::new(member_key(name.as_str()), patch);
-        match context.host.execute_on_status(&patch).await {
+        match context.options.host.execute_on_status(&patch).await {
             Ok(written) if ResourceVersion::of(&written) == version => {}
             Ok(_) => {
                 self.superseded = Some(version);
@@ -154,7 +154,8 @@ impl StatusWriter<'_> {
             reason,
             message: message.into(),
         };
-        if let Err(error) = context.host.with_timeout(EVENT_DEADLINE).publish_event(event).await {
+        let host = context.options.host.with_timeout(EVENT_DEADLINE);
+        if let Err(error) = host.publish_event(event).await {
             tracing::debug!(member = %name, %error, "an event was dropped");
         }
     }

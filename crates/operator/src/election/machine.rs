@@ -16,7 +16,7 @@ pub(super) const LEASE_DURATION: Duration = Duration::from_secs(15);
 /// rest of [`LEASE_DURATION`] is for the last of them to land.
 const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 
-/// Why a term ended.
+/// Why this process does not lead.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum LostLeadership {
     #[error("the Lease could not be renewed in time")]

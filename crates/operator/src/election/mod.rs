@@ -28,12 +28,6 @@ pub(crate) struct Elector {
     may_hold: bool,
 }
 
-enum PollOutcome {
-    Leading { until: Instant },
-    Following { leader: String },
-    Lost(LostLeadership),
-}
-
 impl Elector {
     pub(crate) fn new(host: Cluster, identity: String, installation: Installation) -> Self {
         let machine = Election::new(identity.clone());
@@ -44,9 +38,9 @@ impl Elector {
     pub(crate) async fn acquire(&mut self, status: &Status) -> Instant {
         loop {
             match self.poll().await {
-                Ok(PollOutcome::Leading { until }) => return until,
-                Ok(PollOutcome::Following { leader }) => status.enter(Phase::Standby { leader }),
-                Ok(PollOutcome::Lost(_)) => {}
+                Ok(Ok(until)) => return until,
+                Ok(Err(LostLeadership::Taken(leader))) => status.enter(Phase::Standby { leader }),
+                Ok(Err(_)) => {}
                 Err(error) if error.cause().is_race() => {}
                 Err(error) => {
                     let key = lease_key(&self.installation.namespace);
@@ -68,11 +62,8 @@ impl Elector {
                 poll = async { sleep(pause).await; self.poll().await } => poll,
             };
             match poll {
-                Ok(PollOutcome::Leading { until: later }) => {
-                    (until, pause) = (later, RENEW_INTERVAL)
-                }
-                Ok(PollOutcome::Following { leader }) => break LostLeadership::Taken(leader),
-                Ok(PollOutcome::Lost(loss)) => break loss,
+                Ok(Ok(later)) => (until, pause) = (later, RENEW_INTERVAL),
+                Ok(Err(loss)) => break loss,
                 Err(error) => {
                     tracing::warn!(%error, "cannot renew the Lease");
                     pause = POLL_INTERVAL;
@@ -87,14 +78,10 @@ impl Elector {
     /// Hands the Lease back if it names us, so that a standby need not wait for it to run out.
     pub(crate) async fn release(&mut self) -> Result<(), Error> {
         self.machine.stand_by();
-        if !self.may_hold {
-            return Ok(());
-        }
-        loop {
-            let lease = self.leases().get(LEASE).await?;
-            let Some(mut lease) = lease.filter(|it| lease_holder(it) == self.identity) else {
-                break;
-            };
+        while self.may_hold
+            && let Some(mut lease) = self.leases().get(LEASE).await?
+            && lease_holder(&lease) == self.identity
+        {
             lease.spec.get_or_insert_default().holder_identity = Some(String::new());
             match self.leases().save(&lease).await {
                 Err(error) if error.cause().is_race() => {}
@@ -104,21 +91,20 @@ impl Elector {
         Ok(())
     }
 
-    async fn poll(&mut self) -> Result<PollOutcome, Error> {
+    /// Takes or renews the Lease. Returns until when this process may write, or why it does not lead.
+    async fn poll(&mut self) -> Result<Result<Instant, LostLeadership>, Error> {
         let lease = self.leases().get(LEASE).await?;
         let now = Instant::now();
         match self.machine.observe(lease.as_ref(), now) {
-            Decision::Resign(loss) => Ok(PollOutcome::Lost(loss)),
+            Decision::Resign(loss) => Ok(Err(loss)),
             Decision::Wait => {
                 self.may_hold = false;
-                Ok(PollOutcome::Following {
-                    leader: lease.as_ref().map_or("", lease_holder).to_owned(),
-                })
+                Ok(Err(LostLeadership::Taken(lease.as_ref().map_or("", lease_holder).to_owned())))
             }
             Decision::Acquire => {
                 self.may_hold = true;
                 let lease = self.leases().save_with_namespace(&self.renewed(lease)).await?;
-                Ok(PollOutcome::Leading { until: self.machine.acquired(&lease, now) })
+                Ok(Ok(self.machine.acquired(&lease, now)))
             }
         }
     }

@@ -23,7 +23,6 @@ use super::{
 };
 use crate::{
     logging::LogLevel,
-    metrics::Metrics,
     status::{Phase, Status},
 };
 
@@ -60,22 +59,17 @@ pub(crate) struct LiveSettings {
     namespace: String,
     uid: String,
     process: Process,
-    metrics: Metrics,
+    status: Status,
     /// The checkpoint as it was last read or written.
     record: SettingsState,
 }
 
 impl LiveSettings {
     /// Finds the settings to start with, waiting for the host if need be.
-    pub(crate) async fn load(
-        host: Cluster,
-        namespace: &str,
-        process: Process,
-        metrics: Metrics,
-        status: &Status,
-    ) -> Self {
+    pub(crate) async fn load(host: Cluster, namespace: &str, status: &Status) -> Self {
         let (namespace, record) = (namespace.to_owned(), SettingsState::default());
-        let mut live = Self { host, namespace, uid: String::new(), process, metrics, record };
+        let (uid, process) = (String::new(), Process::current());
+        let mut live = Self { host, namespace, uid, process, status: status.clone(), record };
         let me = live.process.clone();
         loop {
             let start = |record: &mut SettingsState, assigned| {
@@ -220,7 +214,7 @@ impl LiveSettings {
     fn adopt(&mut self, record: SettingsState, write_failed: bool) {
         let (active, good) = (record.active.version(), record.last_known_good.version());
         let has_error = write_failed || record.error.is_some();
-        self.metrics.show_settings([&record.assigned, &active, &good], has_error);
+        self.status.metrics.show_settings([&record.assigned, &active, &good], has_error);
         self.record = record;
     }
 

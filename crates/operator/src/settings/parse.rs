@@ -3,10 +3,7 @@
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Value, json};
 
-use super::{
-    providers,
-    values::{Setting, Settings, version_of},
-};
+use super::values::{Settings, describe, quote, version_of};
 
 const FILE: &str = "settings.yaml";
 const MAX_BYTES: usize = 64 << 10;
@@ -120,22 +117,8 @@ impl SettingsParser {
     fn entry(&mut self, path: &str, value: &Value) {
         let field = self.settings.fields().into_iter().find(|(name, _)| *name == path);
         let Some((_, mut field)) = field else { return self.section(&format!("{path}."), value) };
-        if let Setting::Providers(field) = &mut field {
-            return match providers::parse(value) {
-                Ok(providers) => **field = providers.into(),
-                Err(why) => self.problems.push(format!("{path}{why}")),
-            };
-        }
-        let text = match value {
-            Value::String(text) => text.trim().to_owned(),
-            // Tools that pass through floating point write 50 as 50.0.
-            Value::Number(number) => number.as_f64().unwrap_or(f64::NAN).to_string(),
-            Value::Array(_) => value.to_string(),
-            _ => String::new(),
-        };
-        if field.set(&text).is_none() {
-            let (expected, found) = (field.expected(), describe(value));
-            self.problems.push(format!("{path} must be {expected}, not {found}"));
+        if let Err(why) = field.set(value) {
+            self.problems.push(format!("{path}{why}"));
         }
     }
 }
@@ -146,19 +129,6 @@ fn names_under(prefix: &str) -> Vec<&'static str> {
         paths.iter().filter_map(|path| path.strip_prefix(prefix)?.split('.').next()).collect();
     names.dedup();
     names
-}
-
-fn describe(value: &Value) -> String {
-    match value {
-        Value::String(text) => quote(text),
-        Value::Array(_) => "a list".into(),
-        Value::Object(_) => "a mapping".into(),
-        scalar => scalar.to_string(),
-    }
-}
-
-fn quote(text: &str) -> String {
-    format!("{:?}", format!("{text:.60}"))
 }
 
 #[cfg(test)]

@@ -4,7 +4,10 @@ use std::{collections::BTreeSet, ops::RangeInclusive, sync::Arc, time::Duration}
 
 use confed_api::GoDuration;
 use confed_model::{Digest, Kind, MetricProviders, Tuning};
+use serde_json::Value;
 use tracing::Level;
+
+use super::providers;
 
 /// The version of the settings in which nothing is set.
 pub(super) const DEFAULTS: &str = "defaults";
@@ -13,7 +16,8 @@ const SECOND: Duration = Duration::from_secs(1);
 const MAX_KINDS: usize = 16;
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
 pub(crate) enum LogFormat {
     Text,
     Json,
@@ -118,22 +122,33 @@ pub(super) fn version_of(content: &[u8]) -> String {
 }
 
 impl Setting<'_> {
-    /// Takes the value that `text` spells. `None`, and no change, if it is not an allowed one.
-    pub(super) fn set(&mut self, text: &str) -> Option<()> {
+    /// Takes `value`, if it is an allowed one. The error continues the setting's path.
+    pub(super) fn set(&mut self, value: &Value) -> Result<(), String> {
+        let text = match value {
+            Value::String(text) => text.trim().to_owned(),
+            // Tools that pass through floating point write 50 as 50.0.
+            Value::Number(number) => number.as_f64().unwrap_or(f64::NAN).to_string(),
+            Value::Array(_) => value.to_string(),
+            _ => String::new(),
+        };
+        let must_be = |expected: &str| format!(" must be {expected}, not {}", describe(value));
         match self {
             Self::Count(count, range) => {
-                **count = text.parse().ok().filter(|it| range.contains(it))?;
+                let expected = format!("a whole number from {} to {}", range.start(), range.end());
+                let parsed = text.parse().ok().filter(|it| range.contains(it));
+                **count = parsed.ok_or_else(|| must_be(&expected))?;
             }
             Self::Time(time, range) => {
-                **time = text.parse().ok().map(GoDuration::get).filter(|it| range.contains(it))?;
+                let (min, max) = (show_time(*range.start()), show_time(*range.end()));
+                let expected = format!("a duration with a unit, such as 30s, from {min} to {max}");
+                let parsed = text.parse().ok().map(GoDuration::get).filter(|it| range.contains(it));
+                **time = parsed.ok_or_else(|| must_be(&expected))?;
             }
             Self::Kinds(kinds) => {
-                let listed: Vec<String> = serde_json::from_str(text).ok()?;
-                // The group of a custom resource has a dot.
-                let custom =
-                    |it: &String| it.parse().ok().filter(|it: &Kind| it.group().contains('.'));
-                let parsed: BTreeSet<_> = listed.iter().map(custom).collect::<Option<_>>()?;
-                **kinds = Some(parsed).filter(|it| it.len() <= MAX_KINDS)?.into();
+                let expected = format!(
+                    "a list of at most {MAX_KINDS} custom kinds as KIND.GROUP, such as [Rollout.argoproj.io]"
+                );
+                **kinds = custom_kinds(&text).ok_or_else(|| must_be(&expected))?.into();
             }
             Self::Level(level) => {
                 **level = match text.to_lowercase().as_str() {
@@ -142,36 +157,15 @@ impl Setting<'_> {
                     "info" => Level::INFO,
                     "debug" => Level::DEBUG,
                     "trace" => Level::TRACE,
-                    _ => return None,
+                    _ => return Err(must_be("error, warn, info, debug or trace")),
                 };
             }
             Self::Format(format) => {
-                **format = match text.to_lowercase().as_str() {
-                    "text" => LogFormat::Text,
-                    "json" => LogFormat::Json,
-                    _ => return None,
-                };
+                **format = text.to_lowercase().parse().map_err(|_| must_be("text or json"))?;
             }
-            Self::Providers(_) => return None,
+            Self::Providers(providers) => **providers = providers::parse(value)?.into(),
         }
-        Some(())
-    }
-
-    /// The allowed values, in words.
-    pub(super) fn expected(&self) -> String {
-        match self {
-            Self::Count(_, it) => format!("a whole number from {} to {}", it.start(), it.end()),
-            Self::Time(_, it) => {
-                let (least, most) = (show_time(*it.start()), show_time(*it.end()));
-                format!("a duration with a unit, such as 30s, from {least} to {most}")
-            }
-            Self::Level(_) => "error, warn, info, debug or trace".into(),
-            Self::Format(_) => "text or json".into(),
-            Self::Providers(_) => "a mapping from names to providers".into(),
-            Self::Kinds(_) => format!(
-                "a list of at most {MAX_KINDS} custom kinds as KIND.GROUP, such as [Rollout.argoproj.io]"
-            ),
-        }
+        Ok(())
     }
 
     fn show(&self) -> String {
@@ -180,11 +174,31 @@ impl Setting<'_> {
             Self::Time(time, _) => show_time(**time),
             Self::Kinds(kinds) => serde_json::json!(kinds).to_string(),
             Self::Level(level) => level.as_str().to_lowercase(),
-            Self::Format(LogFormat::Text) => "text".into(),
-            Self::Format(LogFormat::Json) => "json".into(),
+            Self::Format(format) => format.to_string(),
             Self::Providers(providers) => serde_json::json!(providers).to_string(),
         }
     }
+}
+
+fn custom_kinds(list: &str) -> Option<BTreeSet<Kind>> {
+    let listed: Vec<String> = serde_json::from_str(list).ok()?;
+    // The group of a custom resource has a dot.
+    let custom = |it: &String| it.parse().ok().filter(|it: &Kind| it.group().contains('.'));
+    let kinds: BTreeSet<_> = listed.iter().map(custom).collect::<Option<_>>()?;
+    (kinds.len() <= MAX_KINDS).then_some(kinds)
+}
+
+pub(super) fn describe(value: &Value) -> String {
+    match value {
+        Value::String(text) => quote(text),
+        Value::Array(_) => "a list".into(),
+        Value::Object(_) => "a mapping".into(),
+        scalar => scalar.to_string(),
+    }
+}
+
+pub(super) fn quote(text: &str) -> String {
+    format!("{:?}", format!("{text:.60}"))
 }
 
 fn show_time(time: Duration) -> String {
