@@ -10,6 +10,7 @@ use super::{
     PodDeletion, RolloutMember, Visibility,
     consumer::{Baseline, Consumer, ConsumerStatus, MAX_FLAPS, MAX_REVERTS},
     forward::Evidence,
+    record_size::too_many_consumers,
     restarts::SLOT_TIMEOUT,
     state::{Analysis, MemberRecord, Phase},
     step::Stepper,
@@ -36,7 +37,8 @@ pub(super) enum MemberHealth {
     Pruning(ObjectKey),
     /// This consumer, and perhaps others, is not up yet.
     Rolling(ObjectKey),
-    /// A consumer cannot be restarted or the copies cannot be watched, which is no fault of the revision.
+    /// A consumer cannot be recorded or restarted, or the copies cannot be watched. That is no fault
+    /// of the revision.
     Refused(Problem),
     Healthy {
         since: Timestamp,
@@ -141,6 +143,12 @@ impl Stepper<'_> {
         };
         record.defer_restarts(member);
         self.add_moved_consumers(member, record);
+        // Consumers that are not on record yet may be broken.
+        if !self.has_room(member, record, &[]) || self.oversized.contains(&member.name) {
+            assessment.health = MemberHealth::Refused(too_many_consumers());
+        } else if record.has_arrivals(member) && assessment.health.severity() == 0 {
+            assessment.health = MemberHealth::Writing;
+        }
         let in_analysis =
             record.analysis != Analysis::None || record.assigned != self.state.last_good;
         let mut consumers = std::mem::take(&mut record.consumers);

@@ -28,9 +28,15 @@ impl Stepper<'_> {
         let last = self.state.delivered(&member.name).cloned();
         let mut due = self.state.due_revisions(&member.name, &self.open);
         due.revision = Some(revision.clone());
-        member.is_visible()
-            && member.unwatched.is_none()
-            && self.diff(member, &last, &due).is_some()
+        if !member.is_visible() || member.unwatched.is_some() {
+            return false;
+        }
+        let Some(change) = self.diff(member, &last, &due) else { return false };
+        let mut record = self.state.members.get(&member.name).cloned().unwrap_or_default();
+        record.start_analysis(revision, self.clock.now);
+        record.note_release(&change);
+        let watched = self.watched(member, &record, &change, &last.and_then(|it| it.revision));
+        self.has_room(member, &record, &watched)
     }
 
     /// What `due` would change in `member`. If that is not known, it asks for the copies to be read.
@@ -83,30 +89,46 @@ impl Stepper<'_> {
             if !member.is_writable() {
                 return false;
             }
-            // An object that has left the release before any restart may never have been written.
-            let is_void = |object: &ObjectKey| {
-                !change.covered.contains(object) || change.retained.contains(object)
-            };
-            record.take_causes(is_void);
-            record.unseen.retain(|(object, _)| !is_void(object));
-            for consumer in &mut record.consumers {
-                consumer.lost.retain(|(object, _)| !is_void(object));
-            }
-            record.note_keys(&change);
-            record.note_creations(&change);
-            record.unseen.extend(change.staged.iter().map(|key| (key.clone(), Origin::Staged)));
-            record.unseen.extend(change.immediate.iter().map(|it| (it.clone(), Origin::Immediate)));
+            record.note_release(&change);
             record.delivered = Some(delivery);
             self.assessments.remove(&member.name);
         }
         record.stale = false;
-        let arrived = record.unseen.iter().any(|(object, _)| !member.awaits(object));
-        if member.is_visible() && (is_new || arrived) {
-            self.assessments.remove(&member.name);
-            self.clock.step_again();
-            self.record_consumers(member, record, &change, last.and_then(|last| last.revision));
+        if member.is_visible() && (is_new || record.has_arrivals(member)) {
+            let before = last.and_then(|last| last.revision);
+            let watched = self.watched(member, record, &change, &before);
+            // Without room the changes stay unseen, and the member is not taken for healthy.
+            if self.has_room(member, record, &watched) {
+                self.assessments.remove(&member.name);
+                self.clock.step_again();
+                self.record_consumers(member, record, &change, before, watched);
+            }
         }
         true
+    }
+
+    /// The workloads that judge `change` although no data of theirs changes.
+    fn watched(
+        &self,
+        member: &RolloutMember,
+        record: &MemberRecord,
+        change: &ReleaseDiff,
+        before: &Option<Revision>,
+    ) -> Vec<ObjectKey> {
+        let mut watched = change.rewritten.clone();
+        // A revision that leaves the data here as it was is judged by all who use that data.
+        if record.analysis != Analysis::None
+            && self.state.phase == Phase::Advancing
+            && *before != record.assigned
+            && (before.is_none() || *before == self.state.last_good)
+            && change.staged.is_empty()
+            && watched.is_empty()
+        {
+            let whole = KeyChange::default();
+            let users = |key| self.stores.consumers(member, key, &whole);
+            watched.extend(change.configuration.iter().flat_map(users));
+        }
+        watched
     }
 
     fn record_consumers(
@@ -115,6 +137,7 @@ impl Stepper<'_> {
         record: &mut MemberRecord,
         change: &ReleaseDiff,
         before: Option<Revision>,
+        watched: Vec<ObjectKey>,
     ) {
         let changed: Causes =
             record.unseen.extract_if(.., |(object, _)| !member.awaits(object)).collect();
@@ -146,19 +169,6 @@ impl Stepper<'_> {
                 self.consumer(member, record, workload);
             }
         }
-        let mut watched = change.rewritten.clone();
-        // A revision that leaves the data here as it was is judged by all who use that data.
-        if record.analysis != Analysis::None
-            && self.state.phase == Phase::Advancing
-            && before != record.assigned
-            && (before.is_none() || before == self.state.last_good)
-            && change.staged.is_empty()
-            && watched.is_empty()
-        {
-            let whole = KeyChange::default();
-            let users = |key| self.stores.consumers(member, key, &whole);
-            watched.extend(change.configuration.iter().flat_map(users));
-        }
         for workload in watched {
             let consumer = self.consumer(member, record, &workload);
             consumer.judges = true;
@@ -189,8 +199,10 @@ impl Stepper<'_> {
                 (by_revision, by_value) = (by_revision || staged, by_value || value.is_some());
                 consumer.lost.retain(|(it, key)| it != object || !keys.touches(key.as_ref()));
                 if value.is_some() || (staged && !is_good) {
-                    let removed = keys.removed.iter().map(|key| (object.clone(), key.clone()));
-                    consumer.lost.extend(removed);
+                    consumer.lost.extend(health.losses(object, keys).cloned());
+                    // What its next template requires is not known yet.
+                    let removed = keys.removed.iter().filter(|_| rewritten);
+                    consumer.lost.extend(removed.map(|key| (object.clone(), key.clone())));
                 }
             }
             consumer.judges |= by_revision;
@@ -242,7 +254,11 @@ impl Stepper<'_> {
         });
         let users = created
             .flat_map(|(copy, _)| self.stores.consumers(member, copy, &KeyChange::default()));
-        for workload in users.collect::<Vec<_>>() {
+        let users: Vec<_> = users.filter(|workload| record.find(workload).is_err()).collect();
+        if users.is_empty() || !self.has_room(member, record, &users) {
+            return;
+        }
+        for workload in users {
             let Err(at) = record.find(&workload) else { continue };
             let was_given_up = self.state.notes.iter().any(|note| {
                 note.reason == Reason::RestartReverted
@@ -300,6 +316,27 @@ impl Stepper<'_> {
 }
 
 impl MemberRecord {
+    /// Whether a change has happened in `member` whose consumers are not on record.
+    pub(super) fn has_arrivals(&self, member: &RolloutMember) -> bool {
+        self.unseen.iter().any(|(object, _)| !member.awaits(object))
+    }
+
+    fn note_release(&mut self, change: &ReleaseDiff) {
+        // An object that has left the release before any restart may never have been written.
+        let is_void = |object: &ObjectKey| {
+            !change.covered.contains(object) || change.retained.contains(object)
+        };
+        self.take_causes(is_void);
+        self.unseen.retain(|(object, _)| !is_void(object));
+        for consumer in &mut self.consumers {
+            consumer.lost.retain(|(object, _)| !is_void(object));
+        }
+        self.note_keys(change);
+        self.note_creations(change);
+        self.unseen.extend(change.staged.iter().map(|key| (key.clone(), Origin::Staged)));
+        self.unseen.extend(change.immediate.iter().map(|it| (it.clone(), Origin::Immediate)));
+    }
+
     /// Puts off the restarts for copies that are stuck or wait to be pruned, until that is over.
     pub(super) fn defer_restarts(&mut self, member: &RolloutMember) {
         for (object, origin) in self.take_causes(|object| member.awaits(object)) {

@@ -13,6 +13,7 @@ use super::{
     analysis::{MIN_SOAK, MemberHealth},
     clock::after,
     commands::APPROVE,
+    record_size::too_many_consumers,
     stage_names,
     stages::Stage,
     state::{Analysis, Phase},
@@ -86,7 +87,8 @@ fn health(step: &mut Stepper, stage: &Stage) -> Result<(), WaitOn> {
     // The status names a member that needs a person, if there is one.
     let blocker = unready.min_by_key(|member| {
         let is_waiting = !step.is_trying(member);
-        let is_in_sight = member.is_visible() || member.visibility == Visibility::Loading;
+        let is_in_sight = (member.is_visible() && !step.oversized.contains(&member.name))
+            || member.visibility == Visibility::Loading;
         (is_in_sight, is_waiting, is_waiting && step.is_outside_windows(member))
     });
     blocker.map_or(Ok(()), |member| Err(step.wait_for(member)))
@@ -200,6 +202,9 @@ impl Stepper<'_> {
             (Visibility::Unreachable(problem) | Visibility::Partial(problem), _)
             | (_, MemberHealth::Refused(problem)) => {
                 WaitOn::Member(problem.clone().in_member(name))
+            }
+            _ if self.oversized.contains(name) => {
+                WaitOn::Member(too_many_consumers().in_member(name))
             }
             _ if is_queued && self.is_outside_windows(member) => self.wait_for_windows(member),
             _ if is_queued && self.awaited_value(member).is_some() => {

@@ -166,6 +166,17 @@ pub struct WorkloadHealth {
     pub stuck_pods: Vec<(String, ResourceVersion)>,
 }
 
+impl WorkloadHealth {
+    /// What `change` removes of `object`, although its pods cannot start without it.
+    pub(super) fn losses(
+        &self,
+        object: &ObjectKey,
+        change: &KeyChange,
+    ) -> impl Iterator<Item = &Reference> {
+        self.required.iter().filter(move |(it, key)| it == object && change.removed.contains(key))
+    }
+}
+
 /// The cached content and workloads that a step reads. No method does I/O or starts any: where
 /// something is missing, the step returns a [`MemberRead`](super::MemberRead).
 pub trait Stores {

@@ -22,6 +22,7 @@ mod lifecycle;
 mod membership;
 mod pod;
 mod profiles;
+mod record_size;
 mod report;
 mod restarts;
 mod revision;

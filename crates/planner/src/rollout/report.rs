@@ -16,6 +16,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use super::{
     Revision, RolloutEvent, RolloutMember, Visibility,
     gates::{Wait, WaitOn},
+    record_size::too_many_consumers,
     stage_names,
     state::{Abort, Analysis, Phase},
     step::Stepper,
@@ -143,6 +144,7 @@ impl Stepper<'_> {
             Visibility::Partial(problem) => Some(problem.clone().in_member(&member.name)),
             _ => None,
         });
+        let blind = blind.chain(self.oversized.iter().map(|it| too_many_consumers().in_member(it)));
         let mut cause = Vec::from_iter(self.abort().map(|abort| abort.cause.clone()));
         if let Some(WaitOn::BrokenFiles(files)) = wait.as_ref().map(|wait| &wait.on) {
             cause.clone_from(files);

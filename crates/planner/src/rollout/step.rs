@@ -2,7 +2,7 @@
 
 use std::{
     cell::OnceCell,
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
 };
 
 use confed_api::{Problem, Reason};
@@ -107,6 +107,8 @@ pub(super) struct Stepper<'a> {
     /// [`State::open_values`], once the forward sources have been followed.
     pub(super) open: Vec<ObjectKey>,
     pub(super) checks: BTreeMap<MemberName, Vec<CheckResult>>,
+    /// The members with more consumers than their records can take.
+    pub(super) oversized: BTreeSet<MemberName>,
     /// The windows of each stage, and whether they are closed, once one of its members has asked.
     pub(super) windows: Vec<(Windows, OnceCell<bool>)>,
     /// A check or a window that cannot be used. No revision goes further until it is fixed.
@@ -127,6 +129,7 @@ pub fn step(state: &mut State, input: &StepInput, stores: &dyn Stores) -> StepOu
         assessments: BTreeMap::new(),
         open: Vec::new(),
         checks: BTreeMap::new(),
+        oversized: BTreeSet::new(),
         windows: windows.chain([Windows::default()]).map(|it| (it, OnceCell::new())).collect(),
         invalid: None,
     };

@@ -48,6 +48,8 @@ pub(super) struct Site {
     pub(super) has_spare: bool,
     pub(super) holds: Data,
     pub(super) apps: Vec<App>,
+    /// The names of its workloads are padded with zeros to this length.
+    pub(super) name_length: usize,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -115,6 +117,7 @@ impl Site {
             has_spare: true,
             holds: (None, first_secrets()),
             apps: vec![app; apps],
+            name_length: 0,
         }
     }
 
@@ -222,7 +225,12 @@ impl Stores for Fleet {
 
     fn consumers(&self, member: &RolloutMember, _: &ObjectKey, _: &KeyChange) -> Vec<ObjectKey> {
         assert!(self.site(member).up, "asked about a member that is down");
-        (0..self.site(member).apps.len()).map(app_key).collect()
+        let Site { apps, name_length, .. } = self.site(member);
+        let padded = |key: ObjectKey| {
+            let name = format!("{:0>name_length$}", key.name());
+            ObjectKey::new(key.kind().clone(), key.namespace(), &name)
+        };
+        (0..apps.len()).map(app_key).map(padded).collect()
     }
 
     fn health(

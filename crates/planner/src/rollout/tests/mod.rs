@@ -7,6 +7,7 @@ mod fleet;
 mod forward;
 mod operator;
 mod properties;
+mod record_size;
 mod removals;
 mod scenarios;
 mod upgrade;
