@@ -1,5 +1,6 @@
 //! The status of a Propagation or ClusterPropagation.
 
+use confed_model::text::shortened;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -156,12 +157,14 @@ impl Problem {
 
     /// A problem with the resource as a whole. A long message is cut.
     pub fn new(reason: impl Into<Reason>, message: impl Into<String>) -> Self {
-        let mut message: String = message.into();
-        if message.len() > Self::LONGEST_MESSAGE {
-            message.truncate(message.floor_char_boundary(Self::LONGEST_MESSAGE));
-            message.push('…');
-        }
+        let message = shortened(&message.into(), Self::LONGEST_MESSAGE);
         Self { reason: reason.into(), message, ..Self::default() }
+    }
+
+    /// Its member, object and message on one line.
+    pub fn one_line(&self) -> String {
+        let parts = [self.member.as_str(), &self.object, &self.message];
+        parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")
     }
 
     /// The same problem, in one member.

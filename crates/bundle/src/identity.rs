@@ -1,7 +1,7 @@
 //! Which object a manifest describes, and whether it is installed at all.
 
 use confed_manifest::{kind_of, version_of};
-use confed_model::{Kind, ObjectKey};
+use confed_model::{Kind, ObjectKey, text::is_dns_label};
 use serde_json::Value;
 
 /// The Helm hooks that belong to an installed release. The others run for a test, a rollback or a delete.
@@ -43,12 +43,6 @@ impl Identity {
         }
         Ok(Self { key, version: version.into() })
     }
-}
-
-fn is_dns_label(text: &str) -> bool {
-    (1..=63).contains(&text.len())
-        && text.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'))
-        && text.trim_matches('-') == text
 }
 
 /// False for a Helm hook that runs only for a test, a rollback or a delete.

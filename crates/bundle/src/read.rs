@@ -3,6 +3,7 @@
 use std::{borrow::Cow, io::Read};
 
 use confed_manifest::{Manifest, decode_base64, parse_manifests_within};
+use confed_model::json;
 use flate2::read::MultiGzDecoder;
 use ring::digest::{Context, SHA256};
 use serde_json::Value;
@@ -42,14 +43,9 @@ pub enum ReadError {
 /// The values of a ConfigMap or Secret, in order of key. `None` is one that is not base64.
 fn values(bundle: &Value) -> impl Iterator<Item = (&str, Option<Cow<'_, [u8]>>)> {
     let encoded = if bundle["kind"] == "Secret" { "data" } else { "binaryData" };
-    let mut entries = Vec::new();
-    for section in ["data", "binaryData"] {
-        for (key, value) in bundle[section].as_object().into_iter().flatten() {
-            entries.push((key.as_str(), section == encoded, value.as_str().unwrap_or_default()));
-        }
-    }
-    entries.sort_unstable_by_key(|(key, ..)| *key);
-    entries.into_iter().map(|(key, is_encoded, text)| match is_encoded {
+    let mut entries: Vec<_> = json::data(bundle).collect();
+    entries.sort_unstable_by_key(|(_, key, _)| *key);
+    entries.into_iter().map(move |(section, key, text)| match section == encoded {
         true => (key, decode_base64(text).map(Cow::Owned)),
         false => (key, Some(Cow::Borrowed(text.as_bytes()))),
     })

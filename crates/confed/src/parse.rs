@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use confed_api::GoDuration;
+use confed_model::text::is_dns_label;
 
 /// Parses a duration as Go does. For days and weeks, which Go lacks, the error gives the hours.
 pub(crate) fn duration(text: &str) -> Result<GoDuration, String> {
@@ -27,14 +28,7 @@ pub(crate) fn federation_name(text: &str) -> Result<String, &'static str> {
 
 pub(crate) fn dns_label(text: &str) -> Result<String, &'static str> {
     let remedy = "use up to 63 lower-case letters, digits and '-', with no '-' at either end";
-    (text.len() <= 63 && is_label(text)).then(|| text.to_owned()).ok_or(remedy)
-}
-
-/// Whether `text` is a DNS label, apart from its length.
-pub(crate) fn is_label(text: &str) -> bool {
-    !text.is_empty()
-        && text.trim_matches('-') == text
-        && text.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'))
+    is_dns_label(text).then(|| text.to_owned()).ok_or(remedy)
 }
 
 /// Also takes `:8080` and `localhost:8080`, as Go programs do.

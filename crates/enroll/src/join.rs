@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use confed_api::GoDuration;
 use confed_client::{Cause, Cluster};
 use confed_cluster_registry::{JOINED_CLUSTER_ID, MEMBER_NAMESPACE, RENEWED, StoredMember};
+use confed_model::text::is_dns_subdomain;
 use k8s_openapi::jiff::Timestamp;
 use kube::config::AuthInfo;
 use serde_json::{Value, json};
@@ -154,9 +155,7 @@ pub(crate) fn check_namespaces(namespaces: &[String]) -> Result<(), Error> {
 
 /// Refuses what cannot name a MemberCluster or a Secret.
 pub(crate) fn check_name(name: &str) -> Result<(), Error> {
-    let allowed = |c| matches!(c, 'a'..='z' | '0'..='9' | '-');
-    let is_label = |it: &str| !it.is_empty() && it.trim_matches('-') == it;
-    if name.len() <= 253 && name.split('.').all(|it| is_label(it) && it.chars().all(allowed)) {
+    if is_dns_subdomain(name) {
         return Ok(());
     }
     Err(Error::Unusable(format!(

@@ -20,7 +20,10 @@ mod tests;
 
 use confed_client::is_blank;
 use confed_enroll::Access;
-use confed_model::Kind;
+use confed_model::{
+    Kind,
+    json::{entries, items, text},
+};
 use serde_json::Value;
 
 pub use self::{
@@ -95,19 +98,4 @@ impl Options {
     fn allows(&self, kind: &Kind) -> bool {
         kind.is_config() || self.access.kinds.contains(kind)
     }
-}
-
-/// The text at `value`, or the empty one.
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-/// The entries of `value`, if it is a map.
-fn entries(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
-    value.as_object().into_iter().flatten()
-}
-
-/// The items of `value`, if it is a list.
-fn items(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
 }

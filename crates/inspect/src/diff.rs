@@ -101,7 +101,7 @@ impl FleetView {
     /// What is wrong with `plan` as a whole, and what its rollout means for the comparison.
     fn add_plan_notes(&self, plan: &Plan, found: &mut Diff) {
         let (spec, owner) = (&plan.policy.spec, plan.policy.owner.describe());
-        let problems = plan.problems.iter().map(problem_line);
+        let problems = plan.problems.iter().map(Problem::one_line);
         found.unknown.extend(problems.map(|it| format!("{owner}: {it}")));
         let read = self.read().map(|(member, ..)| member);
         let placed = read.filter(|it| plan.placed(&it.name).is_placed()).collect_vec();
@@ -199,10 +199,4 @@ fn verb(compared: &Comparison, owner: &Owner, state: &CopyState) -> Option<Verb>
         }
         _ => None,
     }
-}
-
-/// A problem on one line, with the member and the object that it is about.
-pub(crate) fn problem_line(problem: &Problem) -> String {
-    let parts = [problem.member.as_str(), &problem.object, &problem.message];
-    parts.into_iter().filter(|part| !part.is_empty()).join(": ")
 }

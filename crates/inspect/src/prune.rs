@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use confed_api::Mode;
+use confed_api::{Mode, Problem};
 use confed_live::host::living_namespaces;
 use confed_model::{MemberName, ObjectKey, Owner, Reason};
 use confed_planner::SyncState;
 
 use crate::{
     Error, FleetView, Inspector, PruneCandidate, PruneList, Scope, copy_view::CopyView,
-    delete::delete, diff::problem_line,
+    delete::delete,
 };
 
 pub(crate) const CHANGED: &str = "the copy or its Propagation has changed since it was listed";
@@ -127,7 +127,7 @@ impl FleetView {
             let [due, braked] = [pruning.delete, pruning.braked].map(|list| {
                 list.into_iter().map(|(name, key, _)| (name, key)).collect::<HashSet<_>>()
             });
-            let error = plan.problems.first().map(problem_line);
+            let error = plan.problems.first().map(Problem::one_line);
             let error = error.map(|it| format!("its owner has an error: {it}"));
             let hold = error.or(pruning.hold.map(|hold| hold.message));
             let mut unlisted = 0;

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use confed_api::Problem;
 use confed_planner::{Assignment, Content, Member, MemberAssignment, Plan, Snapshot};
 use futures::{StreamExt, stream};
 use itertools::Itertools;
 
-use crate::{FleetView, Inspector, diff::problem_line};
+use crate::{FleetView, Inspector};
 
 const READS_AT_ONCE: usize = 16;
 
@@ -97,8 +98,6 @@ pub(crate) fn broken_file_notes(good: &Content, plan: &Plan, members: &[&Member]
     }
     let (owner, broken) =
         (plan.policy.owner.describe(), confed_rollout::broken_files(good, &plan.staged, members));
-    let note = |it| {
-        format!("{owner}: its rollout would stop before the first stage: {}", problem_line(it))
-    };
-    broken.iter().map(note).collect()
+    let note = |line| format!("{owner}: its rollout would stop before the first stage: {line}");
+    broken.iter().map(Problem::one_line).map(note).collect()
 }

@@ -64,7 +64,7 @@ pub async fn policies(host: &Cluster, namespace: Option<&str>) -> Result<Vec<Val
         object.pointer_mut("/metadata/managedFields").map(Value::take);
         let annotations =
             object.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut);
-        annotations.map(|it| it.remove("kubectl.kubernetes.io/last-applied-configuration"));
+        annotations.map(|it| it.remove(marks::LAST_APPLIED));
         let namespace = object["metadata"]["namespace"].as_str().unwrap_or_default();
         let (used, needs) = (used.entry(namespace.to_owned()).or_default(), spec_weight(&object));
         let fits = *used + needs <= SPEC_BYTES;

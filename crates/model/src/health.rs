@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Reason;
+use crate::{Reason, text::shortened};
 
 /// Whether a copy works, worst first. Statuses show the variant's name, and rollouts store it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -46,11 +46,7 @@ impl Health {
 
     /// A long message is cut.
     pub fn new(state: HealthState, reason: Reason, message: &str) -> Self {
-        let message = match message.len() > Self::LONGEST_MESSAGE {
-            true => format!("{}…", &message[..message.floor_char_boundary(Self::LONGEST_MESSAGE)]),
-            false => message.into(),
-        };
-        Self { state, reason, message: message.into() }
+        Self { state, reason, message: shortened(message, Self::LONGEST_MESSAGE).into() }
     }
 
     /// The copy's status shows that it works.

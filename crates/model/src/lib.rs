@@ -3,6 +3,7 @@
 pub mod budget;
 mod digest;
 mod health;
+pub mod json;
 mod key;
 pub mod marks;
 mod observed;
@@ -12,6 +13,7 @@ mod provider;
 mod reason;
 mod selector;
 mod selector_index;
+pub mod text;
 mod tuning;
 mod version;
 

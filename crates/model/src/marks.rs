@@ -44,6 +44,9 @@ pub const CREATED_BY: &str = "confed.dev/created-by";
 /// Its value says what the object is.
 pub const INTERNAL: &str = "confed.dev/internal";
 
+/// kubectl's annotation. It repeats the whole object, and changes with every edit of that.
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
 /// The marks that make an object a copy. They never come from a source or an override.
 pub const RESERVED: [&str; 12] = [
     FEDERATION,

@@ -57,7 +57,7 @@ pub use member_sources::MemberParts;
 pub use placement::Placed;
 pub use plan::{Assignment, CHECK_REQUEST, MemberAssignment, Plan};
 pub use policy::Policy;
-pub use prune::{PRUNE_BRAKED, PrunePlan, source_namespace_exists};
+pub use prune::{PrunePlan, source_namespace_exists};
 pub use resolve::resolve;
 pub use sequence::in_removal_order;
 pub use snapshot::Snapshot;

@@ -13,9 +13,6 @@ use crate::{Member, Plan, Snapshot, copy::dependencies, is_protected, plan::Inte
 /// This many copies or fewer never set off the brake.
 const BRAKE_FLOOR: u64 = 20;
 
-/// The reason of a hold that only a person ends.
-pub const PRUNE_BRAKED: Reason = Reason::PruneBraked;
-
 /// Whether the host namespace that `copy` came from still exists. Deleting a namespace never prunes its copies.
 pub fn source_namespace_exists(copy: &Value, lives: impl Fn(&str) -> bool) -> bool {
     let source = copy["metadata"]["annotations"][marks::SOURCE].as_str();

@@ -308,7 +308,7 @@ fn with_conditions(
         Readiness::Working(problem) => (Some(RECONCILING), problem),
         Readiness::Stalled(problem) => (Some(STALLED), problem),
     };
-    let message = one_line(&problem);
+    let message = problem.one_line();
     let (mut list, generation) = (Vec::new(), Some(generation));
     let abnormal = abnormal.map(|type_| (type_, true));
     for (type_, holds) in [(READY, abnormal.is_none())].into_iter().chain(abnormal) {
@@ -325,12 +325,6 @@ fn with_conditions(
         conditions: list,
         ..PropagationStatus::default()
     }
-}
-
-/// The problem with its member and object, for a condition's message.
-pub(crate) fn one_line(problem: &Problem) -> String {
-    let parts = [problem.member.as_str(), &problem.object, &problem.message];
-    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")
 }
 
 /// A fault in a source is left out: the plan reports it, once.

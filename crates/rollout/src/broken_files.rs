@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use confed_api::{Problem, Reason};
 use confed_manifest::{FileFormat, decode_base64};
+use confed_model::json;
 use confed_planner::{Content, Item, Member, copy::Body};
 
 const MAX_REPORTED: usize = 5;
@@ -73,16 +74,13 @@ fn newly_broken(item: &Item, before: &Body, after: &Body) -> Vec<String> {
 }
 
 fn files(item: &Item, body: &Body) -> BTreeMap<String, Vec<u8>> {
-    let (body, mut files) = (body.to_value(), BTreeMap::new());
-    for (section, is_encoded) in [("data", item.key.kind().is_secret()), ("binaryData", true)] {
-        let entries = body[section].as_object().into_iter().flatten();
-        for (name, value) in entries.filter(|(name, _)| FileFormat::of(name).is_some()) {
-            let text = value.as_str().unwrap_or_default();
-            let bytes = if is_encoded { decode_base64(text) } else { Some(text.into()) };
-            files.extend(bytes.map(|bytes| (name.clone(), bytes)));
-        }
-    }
-    files
+    let body = body.to_value();
+    let files = json::data(&body).filter(|(_, name, _)| FileFormat::of(name).is_some());
+    let decoded = files.filter_map(|(section, name, text)| {
+        let is_encoded = section == "binaryData" || item.key.kind().is_secret();
+        Some((name.into(), if is_encoded { decode_base64(text)? } else { text.into() }))
+    });
+    decoded.collect()
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! Who changed what in a revision. The result is public, so it has names and never a value of the data.
 
 use confed_api::RevisionChange;
-use confed_model::{Action, ObjectKey, Operation, Owner};
+use confed_model::{Action, ObjectKey, Operation, Owner, json};
 use confed_planner::Content;
 use futures::future::join_all;
 use serde_json::{Map, Value};
@@ -69,7 +69,8 @@ fn describe(
         (_, true) => "removed".into(),
         _ => listed(paths.iter().map(|path| path.join(".")).collect()),
     };
-    let paths = if bundle.is_some() { data_paths(live) } else { paths };
+    let data_paths = json::data(live).map(|(section, key, _)| vec![section, key]);
+    let paths = if bundle.is_some() { data_paths.collect() } else { paths };
     let host_kind = bundle.unwrap_or(key).kind();
     let is_held = |fields, path: &[&str]| holds(fields, path, !host_kind.is_config());
     let entries = live["metadata"]["managedFields"].as_array().into_iter().flatten();
@@ -88,14 +89,6 @@ fn describe(
         by: listed(writers.into_iter().filter(|_| !after.is_null()).map(Into::into).collect()),
         cause: shortened(cause.unwrap_or_default()),
     }
-}
-
-fn data_paths(bundle: &Value) -> Vec<Vec<&str>> {
-    let paths = ["data", "binaryData"].into_iter().flat_map(|section| {
-        let keys = bundle[section].as_object().into_iter().flat_map(|values| values.keys());
-        keys.map(move |key| vec![section, key.as_str()])
-    });
-    paths.collect()
 }
 
 /// Whether a manager's `fields` include the one at `path`, or an atomic one above it. A map whose

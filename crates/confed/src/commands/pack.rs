@@ -7,12 +7,12 @@ use confed_api::API_VERSION;
 use confed_bundle::{Identity, Packer, Scopes, is_installed};
 use confed_enroll::RBAC;
 use confed_manifest::{Manifest, read_manifests, to_yaml};
-use confed_model::{Kind, ObjectKey, Selector};
+use confed_model::{Kind, ObjectKey, Selector, text::is_dns_subdomain};
 use confed_planner::copy::from_manifest;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use crate::{context::Globals, exit::Exit, parse::is_label, print};
+use crate::{context::Globals, exit::Exit, print};
 
 /// Pack manifests into bundles, with the Propagation that installs them
 ///
@@ -187,7 +187,7 @@ fn locate(written: &ObjectKey, scopes: &mut Scopes, namespace: &str) -> ObjectKe
 
 /// Parses a name, which must leave room for the number of a part.
 fn name(text: &str) -> Result<String, &'static str> {
-    (text.len() <= 240 && text.split('.').all(is_label)).then(|| text.to_owned()).ok_or(
+    (text.len() <= 240 && is_dns_subdomain(text)).then(|| text.to_owned()).ok_or(
         "use up to 240 lower-case letters, digits, '-' and '.', with a letter or digit at each end",
     )
 }

@@ -3,6 +3,7 @@
 use std::{collections::HashSet, mem::discriminant};
 
 use confed_model::Kind;
+use confed_planner::copy::escape_placeholders;
 use serde_json::{Value, json};
 
 use super::placement::{FederatedPlacement, is_cluster_name};
@@ -20,7 +21,8 @@ pub(super) struct MemberPatch {
 }
 
 pub(super) fn add(path: &str, mut value: Value) -> Value {
-    escape(&mut value);
+    // They are plain text to KubeFed.
+    escape_placeholders(&mut value);
     json!({"op": "add", "path": path, "value": value})
 }
 
@@ -197,41 +199,6 @@ impl MemberPatch {
         self.patch.extend(patch);
         Ok(())
     }
-}
-
-/// Escapes confed's placeholders, which are plain text to KubeFed.
-fn escape(value: &mut Value) {
-    match value {
-        Value::String(text) => {
-            let mut escaped = String::new();
-            let mut rest = text.as_str();
-            while let Some((before, after)) = rest.split_once("${") {
-                escaped += before;
-                escaped += if starts_placeholder(after) { "$${" } else { "${" };
-                rest = after;
-            }
-            *text = escaped + rest;
-        }
-        Value::Array(items) => items.iter_mut().for_each(escape),
-        Value::Object(fields) => fields.values_mut().for_each(escape),
-        _ => {}
-    }
-}
-
-/// Whether `text`, after a `${`, is `NAME:-DEFAULT|CONVERSION}` as the planner reads it.
-fn starts_placeholder(text: &str) -> bool {
-    let Some(end) = text.bytes().take(1024).position(|byte| byte == b'}') else { return false };
-    let name = match text[..end].rsplit_once('|') {
-        Some((rest, _)) => rest.trim_end(),
-        None => &text[..end],
-    };
-    let name = name.split_once(":-").map_or(name, |(name, _)| name);
-    let key =
-        name.strip_prefix("member.labels.").or_else(|| name.strip_prefix("member.annotations."));
-    let is_key = |key: &str| {
-        !key.is_empty() && key.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c))
-    };
-    matches!(name, "member.name" | "target.namespace") || key.is_some_and(is_key)
 }
 
 #[cfg(test)]

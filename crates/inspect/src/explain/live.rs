@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use confed_api::Mode;
+use confed_api::{Mode, Problem};
 use confed_model::{MemberName, ObjectKey, Observed, Reason, Verification};
 use confed_planner::{CopyState, Item, Plan, SyncState};
 
@@ -15,7 +15,7 @@ use super::{
     describe,
 };
 use crate::{
-    Error, FleetView, Inspector, Scope, compare::due_item, copy_view::CopyView, diff::problem_line,
+    Error, FleetView, Inspector, Scope, compare::due_item, copy_view::CopyView,
     last_writer::last_writer,
 };
 
@@ -88,7 +88,7 @@ impl Explainer<'_> {
     fn propagation(&self, plan: &Plan, item: &Item) -> PropagationExplanation {
         let (fleet, owner, spec) = (self.fleet, &plan.policy.owner, &plan.policy.spec);
         let mut blockers = describe::blockers(spec, &fleet.stored[owner]);
-        blockers.extend(item.body.as_ref().err().map(problem_line));
+        blockers.extend(item.body.as_ref().err().map(Problem::one_line));
         blockers.extend(fleet.unresolved.get(owner).cloned());
         let missing = spec.placement.named().filter(|name| fleet.snapshot.member(name).is_none());
         let notes = missing.map(|it| format!("it names the member {it}, which does not exist"));

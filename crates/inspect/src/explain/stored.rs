@@ -9,7 +9,7 @@ use confed_model::{ObjectKey, Reason};
 use confed_planner::{Installation, Plan, Policy};
 
 use super::{CopyExplanation, Explanation, MemberExplanation, PropagationExplanation, describe};
-use crate::{HostResources, PropagationRow, diff::problem_line, plans::items};
+use crate::{HostResources, PropagationRow, plans::items};
 
 /// Explains `key` by the Propagations in `resources`, in `members` or else in all that they list.
 pub async fn from_status(
@@ -92,7 +92,7 @@ fn propagation(
         blockers.push("the operator has not looked at its present spec".into());
     }
     let general = status.problems.iter().filter(concerns).filter(|it| !is_listed(&it.member));
-    blockers.extend(general.map(problem_line));
+    blockers.extend(general.map(Problem::one_line));
 
     let explained = |entry: &MemberEntry| {
         let mut own = status.problems.iter().filter(concerns).filter(|it| it.member == entry.name);

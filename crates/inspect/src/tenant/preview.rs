@@ -15,8 +15,8 @@ use serde_json::{Value, json};
 
 use super::Tenant;
 use crate::{
-    Diff, Error, Inspector, PropagationRow, diff::problem_line, plans::items,
-    revision_diff::Disclosure, rollouts::broken_file_notes,
+    Diff, Error, Inspector, PropagationRow, plans::items, revision_diff::Disclosure,
+    rollouts::broken_file_notes,
 };
 
 impl Tenant<'_> {
@@ -89,7 +89,7 @@ impl Tenant<'_> {
             let is_relevant =
                 |it: &&Problem| it.reason != Reason::SourceUnreadable || !new.is_complete();
             for problem in new.problems.iter().filter(is_relevant) {
-                diff.unknown.push(format!("{}: {}", owner.describe(), problem_line(problem)));
+                diff.unknown.push(format!("{}: {}", owner.describe(), problem.one_line()));
             }
             if let Some(old) = old {
                 diff.notes.extend(broken_file_notes(&old.staged, new, &[]));

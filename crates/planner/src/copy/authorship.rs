@@ -1,5 +1,6 @@
 //! Which parts of an object its authors wrote, and which its cluster filled in.
 
+use confed_model::marks::LAST_APPLIED;
 use serde_json::Value;
 
 use super::{
@@ -11,8 +12,6 @@ use crate::kinds::{
     defaults::is_never_recorded,
     platform::{CA_BUNDLE, asks_for_ca_injection, is_injected_field},
 };
-
-pub(super) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// These field managers hold the defaults too, but keep the manifest that they sent in [`LAST_APPLIED`].
 const CLIENT_SIDE_APPLIERS: [&str; 3] =

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use confed_api::{Problem, Reason, Source};
-use confed_model::{Kind, UNREADABLE};
+use confed_model::{Kind, UNREADABLE, marks::LAST_APPLIED};
 use serde_json::Value;
 
 use super::{
     Body,
-    authorship::{LAST_APPLIED, from_manifest, mark_unset},
+    authorship::{from_manifest, mark_unset},
     body::normalize,
     is_ownership_mark, object_field, unset,
 };

@@ -6,7 +6,7 @@ use confed_manifest::normalize_data;
 use confed_model::{ObjectKey, marks};
 use serde_json::Value;
 
-use super::{Body, authorship::LAST_APPLIED, body::drop_nulls, build::matches, object_field};
+use super::{Body, body::drop_nulls, build::matches, object_field};
 use crate::kinds::{
     platform::{CA_BUNDLE, asks_for_ca_injection, never_copied, published_by_platform},
     rbac, remove,
@@ -62,7 +62,7 @@ pub fn from_manifest(
         let entries = object_field(&mut object, "metadata").get_mut(section);
         let Some(Value::Object(entries)) = entries else { continue };
         entries.retain(|name, _| {
-            name != LAST_APPLIED
+            name != marks::LAST_APPLIED
                 && !marks::RESERVED.contains(&name.as_str())
                 && !excluded.iter().any(|glob| matches(glob, name))
         });

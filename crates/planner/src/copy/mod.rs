@@ -25,7 +25,8 @@ pub(crate) use observe::{SECTIONS, foreign_metadata, is_copy_of};
 pub use observe::{managed_content, observe};
 pub(crate) use projection::contains;
 pub(crate) use render::{render, require_strings};
-pub(crate) use substitute::Substitution;
+pub use substitute::escape_placeholders;
+pub(crate) use substitute::{Substitution, is_key};
 
 pub use crate::kinds::{
     platform::never_copied,

@@ -44,9 +44,6 @@ impl<'t> Placeholder<'t> {
         let (rest, conversion) = split.map_or((inside, None), |(rest, word)| (rest, Some(word)));
         let (name, default) =
             rest.split_once(":-").map_or((rest, None), |(name, it)| (name, Some(it)));
-        let is_key = |key: &str| {
-            !key.is_empty() && key.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c))
-        };
         let field = match name.split_once('.')? {
             ("member", "name") => Field::MemberName,
             ("target", "namespace") => Field::TargetNamespace,
@@ -58,6 +55,29 @@ impl<'t> Placeholder<'t> {
             _ => return None,
         };
         Some((Self { field, default, conversion }, &text[end + 1..]))
+    }
+}
+
+/// Whether a placeholder can name the label or annotation `key`.
+pub(crate) fn is_key(key: &str) -> bool {
+    !key.is_empty() && key.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c))
+}
+
+/// Escapes the placeholders in every string of `value`, so that substitution gives it back unchanged.
+pub fn escape_placeholders(value: &mut Value) {
+    match value {
+        Value::String(text) => {
+            let (mut escaped, mut rest) = (String::new(), text.as_str());
+            while let Some((before, after)) = rest.split_once("${") {
+                escaped += before;
+                escaped += if Placeholder::parse(after).is_some() { "$${" } else { "${" };
+                rest = after;
+            }
+            *text = escaped + rest;
+        }
+        Value::Array(items) => items.iter_mut().for_each(escape_placeholders),
+        Value::Object(fields) => fields.values_mut().for_each(escape_placeholders),
+        _ => {}
     }
 }
 

@@ -7,10 +7,7 @@ use confed_api::{
 use confed_model::{Health, HealthState};
 use jiff::Timestamp;
 
-use crate::{
-    MemberReport, Plan,
-    status::{one_line, round_robin},
-};
+use crate::{MemberReport, Plan, status::round_robin};
 
 /// The most images that a stored status lists for one member.
 pub(crate) const MOST_IMAGES: usize = 16;
@@ -120,7 +117,7 @@ pub(crate) fn set_condition(
 ) {
     let (holds, generation) = (state == HealthState::Healthy, status.observed_generation);
     let mut condition =
-        Condition::new(HEALTHY, holds, cause.reason.clone(), &one_line(cause), generation, now);
+        Condition::new(HEALTHY, holds, cause.reason.clone(), &cause.one_line(), generation, now);
     if state == HealthState::Unknown {
         condition.status = "Unknown".into();
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use confed_model::Kind;
+use confed_model::{Kind, json::items};
 use serde_json::Value;
 
 use super::is_built_in;
@@ -45,7 +45,7 @@ fn pod_spec(workload: &Value) -> Option<&Value> {
 pub(crate) fn images(workload: &Value) -> impl Iterator<Item = &str> {
     let lists =
         pod_spec(workload).into_iter().flat_map(|it| [&it["containers"], &it["initContainers"]]);
-    lists.flat_map(each).filter_map(|container| container["image"].as_str())
+    lists.flat_map(items).filter_map(|container| container["image"].as_str())
 }
 
 /// Visits the image of every container and image volume in `value`. Custom kinds keep pod templates anywhere.
@@ -85,17 +85,17 @@ pub fn dependencies(workload: &Value) -> Option<Vec<Dependency>> {
         }
     };
     let lists = ["containers", "initContainers", "ephemeralContainers"];
-    for container in lists.into_iter().flat_map(|list| each(&pod[list])) {
-        for variable in each(&container["env"]) {
+    for container in lists.into_iter().flat_map(|list| items(&pod[list])) {
+        for variable in items(&container["env"]) {
             note(Kind::config_map, &variable["valueFrom"]["configMapKeyRef"], "name");
             note(Kind::secret, &variable["valueFrom"]["secretKeyRef"], "name");
         }
-        for source in each(&container["envFrom"]) {
+        for source in items(&container["envFrom"]) {
             note(Kind::config_map, &source["configMapRef"], "name");
             note(Kind::secret, &source["secretRef"], "name");
         }
     }
-    for volume in each(&pod["volumes"]) {
+    for volume in items(&pod["volumes"]) {
         note(Kind::config_map, &volume["configMap"], "name");
         note(Kind::secret, &volume["secret"], "secretName");
         note(Kind::secret, &volume["azureFile"], "secretName");
@@ -103,12 +103,12 @@ pub fn dependencies(workload: &Value) -> Option<Vec<Dependency>> {
         for driver in ["cephfs", "cinder", "flexVolume", "iscsi", "rbd", "scaleIO", "storageos"] {
             note(Kind::secret, &volume[driver]["secretRef"], "name");
         }
-        for source in each(&volume["projected"]["sources"]) {
+        for source in items(&volume["projected"]["sources"]) {
             note(Kind::config_map, &source["configMap"], "name");
             note(Kind::secret, &source["secret"], "name");
         }
     }
-    let pull_secrets = each(&pod["imagePullSecrets"]).filter_map(|secret| secret["name"].as_str());
+    let pull_secrets = items(&pod["imagePullSecrets"]).filter_map(|secret| secret["name"].as_str());
     let pull_secrets: BTreeSet<_> = pull_secrets.filter(|name| !name.is_empty()).collect();
     for name in &pull_secrets {
         found.entry((Kind::secret(), (*name).to_owned())).or_insert(true);
@@ -118,10 +118,6 @@ pub fn dependencies(workload: &Value) -> Option<Vec<Dependency>> {
         Dependency { kind, name, optional, pulls_images }
     };
     Some(found.into_iter().map(dependency).collect())
-}
-
-fn each(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 /// `kubectl rollout restart` concerns one cluster. Copying its annotation would undo a restart in the member.
@@ -144,7 +140,7 @@ pub(crate) fn has_ambiguous_lists(kind: &Kind, object: &Value) -> bool {
     fn within(value: &Value) -> bool {
         let is_ambiguous = |list: &Value| {
             let mut keys = HashSet::new();
-            each(list).any(|item| usual_key(item).is_none_or(|key| !keys.insert(key.to_string())))
+            items(list).any(|item| usual_key(item).is_none_or(|key| !keys.insert(key.to_string())))
         };
         match value {
             Value::Object(fields) => fields.iter().any(|(name, field)| {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use confed_model::{Digest, ObjectKey};
+use confed_model::{Digest, ObjectKey, json};
 use serde_json::{Value, json};
 
 use super::{KeyChange, workload_kinds};
@@ -38,9 +38,9 @@ pub struct CopyDigests {
 impl CopyDigests {
     /// The entry of `object`, which is a body or a live object at `key`, and has the mark `body`.
     pub fn of(key: &ObjectKey, object: &Value, body: Digest) -> Self {
-        let values = values(object).filter(|_| key.kind().is_config());
+        let values = json::data(object).filter(|_| key.kind().is_config());
         let keys = values
-            .map(|(section, name, value)| (name.clone(), Digest::of(&json!([section, value]))));
+            .map(|(section, name, value)| (name.to_owned(), Digest::of(&json!([section, value]))));
         let (data, keys) = (Self::data_of(key, object), Arc::new(keys.collect()));
         Self { data, keys, body, written: None, ordered: false }
     }
@@ -78,17 +78,9 @@ impl CopyDigests {
         if !key.kind().is_config() {
             return Digest::of(&object["spec"]["template"]);
         }
-        let pairs = values(object).map(|(section, name, it)| (format!("{section}/{name}"), it));
+        let pairs = json::data(object).map(|(section, name, it)| (format!("{section}/{name}"), it));
         Digest::of(&pairs.collect())
     }
-}
-
-/// A live object may have an empty map where a body has none, and null for an empty value.
-fn values(object: &Value) -> impl Iterator<Item = (&'static str, &String, &str)> {
-    ["data", "binaryData"].into_iter().flat_map(|section| {
-        let values = object[section].as_object().into_iter().flatten();
-        values.map(move |(name, value)| (section, name, value.as_str().unwrap_or_default()))
-    })
 }
 
 impl ContentDigests {

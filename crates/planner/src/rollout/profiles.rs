@@ -9,15 +9,12 @@ use std::{
 };
 
 use confed_api::Labels;
-use confed_model::{Digest, MemberName};
+use confed_model::{Digest, MemberName, marks::LAST_APPLIED};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::Revision;
 use crate::Member;
-
-/// It repeats the whole resource, and changes with every edit of that.
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// The labels and annotations of a MemberCluster at some time.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use confed_model::{Kind, ObjectKey};
+use confed_model::{Kind, ObjectKey, json::items};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -102,7 +102,7 @@ impl Usage {
     fn take_variables(&mut self, namespace: &str, pod: &mut Value) {
         let fields = [("configMapKeyRef", Kind::config_map()), ("secretKeyRef", Kind::secret())];
         for list in ["containers", "initContainers"] {
-            for variable in each_mut(pod, list).flat_map(|container| each_mut(container, "env")) {
+            for variable in items_mut(pod, list).flat_map(|container| items_mut(container, "env")) {
                 for (field, kind) in &fields {
                     if let Some(source) = variable.pointer_mut(&format!("/valueFrom/{field}"))
                         && let Some((name, key)) =
@@ -118,21 +118,22 @@ impl Usage {
     }
 
     fn take_volumes(&mut self, namespace: &str, pod: &mut Value) {
-        let containers = each(&pod["containers"]).chain(each(&pod["initContainers"]));
+        let containers = items(&pod["containers"]).chain(items(&pod["initContainers"]));
         let mut mounts: Vec<_> =
-            containers.flat_map(|it| each(&it["volumeMounts"])).cloned().collect();
-        let sources = each(&pod["volumes"]).map(|it| 1 + each(&it["projected"]["sources"]).count());
+            containers.flat_map(|it| items(&it["volumeMounts"])).cloned().collect();
+        let sources =
+            items(&pod["volumes"]).map(|it| 1 + items(&it["projected"]["sources"]).count());
         let paths = mounts.iter().map(|mount| mount["subPath"].as_str().unwrap_or_default());
         if weigh(paths).saturating_mul(sources.sum()) > HEAVIEST_FILES {
             mounts.clear();
         }
-        for volume in each_mut(pod, "volumes") {
+        for volume in items_mut(pod, "volumes") {
             let own = mounts.iter().filter(|mount| mount["name"] == volume["name"]);
             let files: Option<BTreeSet<_>> = own.map(|mount| top(&mount["subPath"])).collect();
             let files = files.filter(|files| !files.is_empty());
             self.take_files(namespace, volume, "secretName", files.as_ref());
             if let Some(projected) = volume.get_mut("projected") {
-                for source in each_mut(projected, "sources") {
+                for source in items_mut(projected, "sources") {
                     self.take_files(namespace, source, "name", files.as_ref());
                 }
             }
@@ -153,16 +154,16 @@ impl Usage {
         {
             let Some(source) = volume.get_mut(field) else { continue };
             let Some(name) = source[name].as_str() else { continue };
-            let items = || each(&source["items"]);
+            let shown = || items(&source["items"]);
             let is_mounted = |item: &&Value| {
                 files.is_none_or(|files| top(&item["path"]).is_some_and(|it| files.contains(it)))
             };
-            let read: Vec<_> = match (items().next(), files) {
+            let read: Vec<_> = match (shown().next(), files) {
                 (None, None) => continue,
                 (None, Some(files)) => files.iter().copied().collect(),
-                _ => items().filter(is_mounted).filter_map(|item| item["key"].as_str()).collect(),
+                _ => shown().filter(is_mounted).filter_map(|item| item["key"].as_str()).collect(),
             };
-            let listed = items().filter_map(|item| item["key"].as_str());
+            let listed = shown().filter_map(|item| item["key"].as_str());
             let (object, optional) = (ObjectKey::new(kind, namespace, name), &source["optional"]);
             self.add(object, read, listed, *optional == true);
             source.take();
@@ -190,10 +191,6 @@ fn top(path: &Value) -> Option<&str> {
     path.as_str()?.split('/').next().filter(|top| !matches!(*top, "" | "." | "..data"))
 }
 
-fn each(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-fn each_mut<'a>(parent: &'a mut Value, list: &str) -> std::slice::IterMut<'a, Value> {
+fn items_mut<'a>(parent: &'a mut Value, list: &str) -> std::slice::IterMut<'a, Value> {
     parent.get_mut(list).and_then(Value::as_array_mut).map(|it| it.iter_mut()).unwrap_or_default()
 }

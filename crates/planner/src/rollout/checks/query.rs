@@ -1,6 +1,9 @@
 //! Filling a member into a query. What is put in stays text, whatever it holds.
 
-use crate::{Member, copy::Substitution};
+use crate::{
+    Member,
+    copy::{Substitution, is_key},
+};
 
 const LONGEST_QUERY: usize = 4096;
 const REGEX_SYNTAX: &str = r"\.+*?()|[]{}^$";
@@ -63,9 +66,6 @@ fn placeholder(text: &str) -> Option<&str> {
 
 fn value_of(name: &str, placeholder: &str, member: Option<&Member>) -> Result<String, String> {
     let key = name.strip_prefix("member.labels.").or(name.strip_prefix("member.annotations."));
-    let is_key = |key: &str| {
-        !key.is_empty() && key.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c))
-    };
     if name != "member.name" && !key.is_some_and(is_key) {
         return Err(format!(
             "{placeholder} is not ${{member.name}}, ${{member.labels.KEY}} or ${{member.annotations.KEY}}"

@@ -1,7 +1,7 @@
 //! A revision that removes a ConfigMap, while its copy waits to be pruned.
 
 use confed_api::{
-    Problem,
+    Problem, Reason,
     RolloutPhase::{Complete, RolledBack},
 };
 use serde_json::json;
@@ -10,7 +10,6 @@ use super::{
     fleet::REMOVAL,
     forward::{pair, restarts, rotate},
 };
-use crate::PRUNE_BRAKED;
 
 #[test]
 fn a_rotation_does_not_wait_for_a_removal_and_does_not_take_it_past_the_canary() {
@@ -30,11 +29,14 @@ fn a_rotation_does_not_wait_for_a_removal_and_does_not_take_it_past_the_canary()
 #[test]
 fn a_removal_that_is_braked_says_so_and_restarts_nothing_when_it_is_called_off() {
     let mut operator = pair(json!({"stages": [{}], "progressDeadline": "20s"}));
-    operator.prune_hold = Some(Problem::new(PRUNE_BRAKED, "correct it"));
+    operator.prune_hold = Some(Problem::new(Reason::PruneBraked, "correct it"));
     operator.newest = REMOVAL.into();
     operator.run(100);
     let message = "waiting for ConfigMap shop/spare to be pruned in m0: correct it";
-    assert_eq!(operator.progress.unfinished, Some((Problem::new(PRUNE_BRAKED, message), true)));
+    assert_eq!(
+        operator.progress.unfinished,
+        Some((Problem::new(Reason::PruneBraked, message), true))
+    );
     operator.newest = "good-0".into();
     operator.run(30);
     assert_eq!((operator.phase(), restarts(&operator)), (Complete, vec![0, 0]));
