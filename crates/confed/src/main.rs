@@ -17,6 +17,10 @@ mod print;
 mod reference;
 mod table;
 
+/// With a large fleet, glibc's allocator takes a fifth of the operator's CPU time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> std::process::ExitCode {
     exit::code(cli::Cli::from_env().run())
 }
