@@ -13,7 +13,7 @@ use crate::bench::lab::{Lab, account};
 use crate::bench::report::{Figure, quantile};
 use crate::bench::sources::{Sources, write};
 use crate::bench::stage::{Members, Stage};
-use crate::bench::trial::{LONG, Side, Trial, selected};
+use crate::bench::trial::{Edit, LONG, Side, Trial, selected};
 
 const HOARDER: &str = "hoarder";
 const LARGE_SOURCES: usize = 200;
@@ -80,11 +80,18 @@ pub(super) async fn of_a_hoarding_tenant(lab: &mut Lab) -> Result<Vec<Figure>> {
         Err(error) = keep_editing => return Err(error),
     };
     lab.discard();
+    let on_host = |edits: &[Edit]| quantile(edits.iter().map(|it| it.whole - it.after_host), 0.99);
     Ok(vec![
         Figure::new("One edit beside a hoarding tenant, p99", whole(&disturbed, 0.99), "ms")
             .against("a quiet edit", whole(&quiet, 0.99))
             .at_most(3.0)
             .headline(),
+        Figure::new(
+            "Beside that tenant: the host's answer to the edit, p99",
+            on_host(&disturbed),
+            "ms",
+        )
+        .against("a quiet edit's", on_host(&quiet)),
         Figure::new(format!("{LARGE_SOURCES} sources of {LARGE_KIB} KiB: memory"), taken, "MiB")
             .against("their size", (LARGE_SOURCES * LARGE_KIB) as f64 / 1024.0)
             .at_most(1.5)
