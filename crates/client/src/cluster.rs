@@ -2,8 +2,8 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use http::Request;
-use kube::client::Body;
 use serde_json::Value;
 
 use crate::{
@@ -103,7 +103,7 @@ impl Cluster {
 
     /// GETs a JSON object that is not a resource, such as `/version`. `path` is used as it is.
     pub async fn get_path(&self, path: &str) -> Result<Value, Error> {
-        let request = Request::new(Body::empty());
+        let request = Request::new(Bytes::new());
         let reply = self.transport().request(path, request, REQUEST_TIMEOUT, About::default());
         reply.await?.object().await
     }

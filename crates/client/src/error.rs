@@ -145,7 +145,6 @@ impl Error {
 
     /// Classifies a failure below HTTP, which happened during `step`.
     pub(crate) fn transport(step: &str, error: &(dyn StdError + 'static)) -> Self {
-        let mut cause = Cause::Connect;
         let mut innermost = error;
         for link in std::iter::successors(Some(error), |link| beneath(*link)) {
             if let Some(known) = link.downcast_ref::<Self>() {
@@ -153,18 +152,18 @@ impl Error {
             } else if let Some(tls) = link.downcast_ref::<rustls::Error>() {
                 let hint = crate::transport::tls_hint(tls);
                 return Self::new(Cause::Tls, format!("{step}: TLS: {link}{hint}"));
-            } else if link.downcast_ref::<hyper::Error>().is_some_and(hyper::Error::is_timeout) {
-                cause = Cause::Timeout;
             }
             innermost = link;
         }
-        Self::new(cause, format!("{step}: {innermost}"))
+        Self::new(Cause::Connect, format!("{step}: {innermost}"))
     }
 }
 
 /// `io::Error::source` skips the error that it wraps, which is the one that tells the cause.
 fn beneath<'a>(error: &'a (dyn StdError + 'static)) -> Option<&'a (dyn StdError + 'static)> {
-    match error.downcast_ref::<std::io::Error>().and_then(std::io::Error::get_ref) {
+    let io = error.downcast_ref::<std::io::Error>();
+    let io = io.or_else(|| error.downcast_ref::<h2::Error>()?.get_io());
+    match io.and_then(std::io::Error::get_ref) {
         Some(wrapped) => Some(wrapped),
         None => error.source(),
     }

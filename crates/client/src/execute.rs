@@ -76,7 +76,7 @@ impl Cluster {
             let strict = if operation.strict { "&fieldValidation=Strict" } else { "" };
             path.extend(["?fieldManager=", FIELD_MANAGER, force, dry_run, strict]);
         }
-        let mut request = Request::new(body.into());
+        let mut request = Request::new(body);
         *request.method_mut() = method;
         request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
         if let Some(gate) = self.gate.as_ref().filter(|_| operation.writes()) {

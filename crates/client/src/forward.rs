@@ -5,7 +5,6 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{Request, Response};
 use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
-use kube::client::Body;
 
 use crate::{Cluster, Error};
 
@@ -21,8 +20,7 @@ impl Cluster {
         request: Request<Bytes>,
     ) -> Result<Response<UnsyncBoxBody<Bytes, Error>>, Error> {
         let path = request.uri().path_and_query().map_or("/", |it| it.as_str()).to_owned();
-        let mut response =
-            self.transport().send(&path, request.map(Body::from), HEAD_TIMEOUT).await?;
+        let mut response = self.transport().send(&path, request, HEAD_TIMEOUT).await?;
         response.body_mut().set_deadline(None);
         Ok(response.map(BodyExt::boxed_unsync))
     }

@@ -46,17 +46,6 @@ fn measure(text: &[u8]) -> (usize, usize) {
     (cost, fields)
 }
 
-/// About the memory that `value` takes.
-pub(crate) fn footprint(value: &Value) -> usize {
-    match value {
-        Value::Object(fields) => {
-            MAP_COST + fields.iter().map(|(key, it)| key.len() + footprint(it)).sum::<usize>()
-        }
-        Value::Array(items) => VALUE_COST + items.iter().map(footprint).sum::<usize>(),
-        other => VALUE_COST + other.as_str().map_or(0, str::len),
-    }
-}
-
 /// Adds to the text of one object, unless that makes it implausibly large.
 pub(crate) fn append(text: &mut Vec<u8>, more: &[u8]) -> Result<(), Error> {
     if text.len() + more.len() > LARGEST_OBJECT {

@@ -17,7 +17,7 @@ mod items;
 mod json;
 mod kubeconfig;
 mod list;
-mod metrics;
+pub mod metrics;
 mod query;
 mod raw;
 mod reflector;

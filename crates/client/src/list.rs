@@ -3,12 +3,11 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use confed_model::{ResourceVersion, Selector};
+use confed_model::{ResourceVersion, Selector, budget::weight};
 use serde_json::Value;
 
 use crate::{
-    Cause, Cluster, Error, Query, Resource, items::Splitter, json::footprint, refusal::About,
-    transport::Reply,
+    Cause, Cluster, Error, Query, Resource, items::Splitter, refusal::About, transport::Reply,
 };
 
 const METADATA: &str =
@@ -89,7 +88,7 @@ impl Cluster {
             let mut lister = Lister::new(self, part).await?;
             while let ListProgress::Item(mut object) = lister.next().await? {
                 object.pointer_mut("/metadata/managedFields").map(Value::take);
-                size += footprint(&object);
+                size += weight(&object);
                 if size > LARGEST_COLLECTION {
                     let message = format!("the server lists more than 128 MiB of {}", query.kind);
                     return Err(Error::new(Cause::Server, message));

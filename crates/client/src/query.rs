@@ -1,8 +1,8 @@
 //! What to list or watch.
 
+use bytes::Bytes;
 use confed_model::{Kind, ObjectKey, Selector};
 use http::{HeaderValue, Request, header::ACCEPT};
-use kube::client::Body;
 
 use crate::{Error, Resource, resource::check_name};
 
@@ -93,8 +93,8 @@ impl Query {
     }
 
     /// A GET that accepts the media type `metadata` if only metadata is wanted.
-    pub(crate) fn request(&self, metadata: &'static str) -> Request<Body> {
-        let mut request = Request::new(Body::empty());
+    pub(crate) fn request(&self, metadata: &'static str) -> Request<Bytes> {
+        let mut request = Request::new(Bytes::new());
         let accepted = if self.metadata_only { metadata } else { "application/json" };
         request.headers_mut().insert(ACCEPT, HeaderValue::from_static(accepted));
         request

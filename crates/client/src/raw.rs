@@ -1,7 +1,7 @@
 //! Requests whose answer is not from the Kubernetes API, such as those through a Service's proxy.
 
+use bytes::Bytes;
 use http::Request;
-use kube::client::Body;
 
 use crate::{Cluster, Error, transport::REQUEST_TIMEOUT};
 
@@ -17,14 +17,14 @@ pub struct RawReply {
 impl Cluster {
     /// GETs `path` as it is, and reads at most `limit` bytes. It follows no redirect.
     pub async fn get_raw(&self, path: &str, limit: usize) -> Result<RawReply, Error> {
-        self.send_raw(path, Request::new(Body::empty()), limit).await
+        self.send_raw(path, Request::new(Bytes::new()), limit).await
     }
 
     /// The same with the method, headers and body of `request`.
     pub async fn send_raw(
         &self,
         path: &str,
-        request: Request<Body>,
+        request: Request<Bytes>,
         limit: usize,
     ) -> Result<RawReply, Error> {
         let response = self.transport().send(path, request, REQUEST_TIMEOUT).await?;

@@ -1,7 +1,7 @@
 //! The path of an operation to one member.
 
 use std::{
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     task::{Context, Poll},
 };
 
@@ -41,7 +41,7 @@ pub(crate) struct Inner {
     pub(crate) concurrency: Concurrency,
     pub(crate) rate: Rate,
     pub(crate) share: Share,
-    pub(crate) series: Series,
+    pub(crate) series: Arc<Series>,
 }
 
 impl MemberUpdater {
@@ -79,12 +79,12 @@ impl Inner {
         let _own = self.concurrency.acquire().await;
         // The rate comes before the fleet's limit, so that a paused member holds none of that.
         if self.rate.admit().await {
-            self.series.throttled_by_limit.inc();
+            self.series.throttled_by_limit.fetch_add(1, Relaxed);
         }
         let _shared = self.share.acquire().await;
         self.measure(operation).await.map_err(|error| match error.retry_after() {
             asked if error.cause() == Cause::Throttled => {
-                self.series.throttled_by_server.inc();
+                self.series.throttled_by_server.fetch_add(1, Relaxed);
                 error.with_retry_after(self.rate.back_off(asked))
             }
             Some(asked) => error.with_retry_after(asked.min(LONGEST_PAUSE)),
@@ -94,7 +94,7 @@ impl Inner {
 
     /// Sends `operation` within the timeout, and records how that went.
     async fn measure(&self, operation: &Operation) -> Result<Value, Error> {
-        let (started, _in_flight) = (Instant::now(), self.series.in_flight());
+        let (started, _in_flight) = (Instant::now(), self.series.start_request());
         let limit = *self.updater.timeout.lock();
         let answer = timeout(limit, self.send(operation)).await.unwrap_or_else(|_| {
             Err(Error::new(Cause::Timeout, format!("the member did not answer in {limit:?}")))
@@ -104,7 +104,7 @@ impl Inner {
         if cause != Some(Cause::Withheld) {
             let round_trip = self.cluster.lock().as_ref().and_then(Cluster::round_trip);
             self.concurrency.record(Sample {
-                in_flight: self.series.count_in_flight(),
+                in_flight: self.series.in_flight.load(Relaxed),
                 latency: started.elapsed(),
                 round_trip: round_trip.unwrap_or_default(),
                 was_refused: matches!(cause, Some(Cause::Throttled | Cause::Timeout)),

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use confed_client::{Cluster, Error, Gate};
+use confed_client::{Cluster, Error, Gate, metrics::Rows};
 use confed_model::{Limits, MemberName, Operation, Tuning};
 use parking_lot::Mutex;
 use prometheus::Registry;
@@ -12,7 +12,7 @@ use tower::{Service, service_fn};
 use crate::{
     fleet_limit::FleetLimit,
     member::{Inner, MemberUpdater, Target},
-    metrics::Metrics,
+    metrics::{OPERATIONS, Series},
     rate::Rate,
 };
 
@@ -26,7 +26,7 @@ type Hook = Arc<dyn Fn(&MemberName, &Operation, &Error) + Send + Sync>;
 #[derive(Clone)]
 pub struct Updater {
     limit: Arc<FleetLimit>,
-    metrics: Arc<Metrics>,
+    metrics: Rows<Series>,
     pub(crate) timeout: Arc<Mutex<Duration>>,
     pub(crate) gate: Gate,
     pub(crate) on_error: Hook,
@@ -42,7 +42,7 @@ impl Updater {
         on_error: impl Fn(&MemberName, &Operation, &Error) + Send + Sync + 'static,
         registry: &Registry,
     ) -> Self {
-        let (metrics, on_error) = (Arc::new(Metrics::register(registry)), Arc::new(on_error));
+        let (metrics, on_error) = (Rows::register(registry, OPERATIONS), Arc::new(on_error));
         let (limit, timeout) = Default::default();
         let updater = Self { limit, metrics, timeout, gate, on_error };
         updater.retune(tuning);
@@ -76,7 +76,7 @@ impl Updater {
             concurrency: Default::default(),
             rate: Rate::new(limits),
             share: self.limit.join(),
-            series: self.metrics.series(&name),
+            series: self.metrics.get(&[name.as_str()]),
             name,
         }));
         member.set_limits(limits);

@@ -43,8 +43,11 @@ impl Metrics {
     /// The exposition text: the process's metrics, and those of the term if it leads.
     pub(crate) fn render(&self, term: Option<&Registry>) -> prometheus::Result<String> {
         self.leader.set(term.is_some().into());
-        let mut families = self.registry.gather();
-        families.extend(term.into_iter().flat_map(Registry::gather));
-        TextEncoder::new().encode_to_string(&families)
+        let mut text = String::new();
+        // One at a time, so that a large fleet's samples are freed as its text grows.
+        for family in [&self.registry].into_iter().chain(term).flat_map(Registry::gather) {
+            TextEncoder::new().encode_utf8(&[family], &mut text)?;
+        }
+        Ok(text)
     }
 }

@@ -1,13 +1,23 @@
 //! The reconciler's metrics. Each member and Propagation takes its series with it.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use confed_api::{CopyCounts, HealthCounts, PropagationStatus, conditions};
-use confed_client::registered;
-use confed_model::{MemberName, Owner};
-use prometheus::{
-    Gauge, GaugeVec, Histogram, HistogramOpts, HistogramVec, IntGauge, IntGaugeVec, Opts, Registry,
+use confed_client::{
+    metrics::{Family, Row, Rows, Scrape, histogram},
+    registered,
 };
+use confed_model::{MemberName, Owner};
+use parking_lot::Mutex;
+use prometheus::{Histogram, IntGaugeVec, Opts, Registry};
+
+const DELAY: Family = (
+    "confed_propagation_delay_seconds",
+    "Time from seeing a change on the host to its write in the member",
+);
+const DEPTH: Family = ("confed_queue_depth", "Keys that wait in the member's queue");
+const AGE: Family =
+    ("confed_queue_oldest_age_seconds", "How long the oldest key in the member's queue has waited");
 
 const STATES: [&str; 6] = ["synced", "pending", "failed", "conflict", "drifted", "unwanted"];
 const HEALTHS: [&str; 4] = ["healthy", "progressing", "unhealthy", "unknown"];
@@ -16,9 +26,7 @@ const DELAY_BUCKETS: [f64; 14] =
 
 #[derive(Clone)]
 pub(crate) struct Metrics {
-    delay: HistogramVec,
-    depth: IntGaugeVec,
-    age: GaugeVec,
+    members: Rows<MemberMetrics>,
     copies: IntGaugeVec,
     ready: IntGaugeVec,
     held: IntGaugeVec,
@@ -29,8 +37,8 @@ pub(crate) struct Metrics {
 /// One member's series.
 pub(crate) struct MemberMetrics {
     delay: Histogram,
-    depth: IntGauge,
-    age: Gauge,
+    /// The queue's depth, and the age of its oldest key.
+    queue: Mutex<(usize, Duration)>,
 }
 
 impl Metrics {
@@ -38,13 +46,6 @@ impl Metrics {
         let gauge = |name: &str, help: &str, labels: &[&str]| {
             registered(registry, IntGaugeVec::new(Opts::new(name, help), labels))
         };
-        let help = "Time from seeing a change on the host to its write in the member";
-        let delay = HistogramOpts::new("confed_propagation_delay_seconds", help);
-        let delay = HistogramVec::new(delay.buckets(DELAY_BUCKETS.into()), &["member"]);
-        let help = "How long the oldest key in the member's queue has waited";
-        let age = GaugeVec::new(Opts::new("confed_queue_oldest_age_seconds", help), &["member"]);
-        let depth =
-            gauge("confed_queue_depth", "Keys that wait in the member's queue", &["member"]);
         let help = "A Propagation's copies in all members, by state";
         let copies = gauge("confed_copies", help, &["propagation", "state"]);
         let help = "Whether the Propagation is Ready";
@@ -55,32 +56,11 @@ impl Metrics {
         let health = gauge("confed_copy_health", help, &["propagation", "health"]);
         let help = "Whether the Propagation is Healthy, if its copies have a health";
         let healthy = gauge("confed_propagation_healthy", help, &["propagation"]);
-        Self {
-            held,
-            delay: registered(registry, delay),
-            age: registered(registry, age),
-            depth,
-            copies,
-            ready,
-            health,
-            healthy,
-        }
+        Self { members: Rows::register(registry, DELAY), copies, ready, held, health, healthy }
     }
 
-    pub(crate) fn add_member(&self, member: &MemberName) -> MemberMetrics {
-        let labels = &[member.as_str()];
-        MemberMetrics {
-            delay: self.delay.with_label_values(labels),
-            depth: self.depth.with_label_values(labels),
-            age: self.age.with_label_values(labels),
-        }
-    }
-
-    pub(crate) fn remove_member(&self, member: &MemberName) {
-        let labels = &[member.as_str()];
-        _ = self.delay.remove_label_values(labels);
-        _ = self.depth.remove_label_values(labels);
-        _ = self.age.remove_label_values(labels);
+    pub(crate) fn of_member(&self, member: &MemberName) -> Arc<MemberMetrics> {
+        self.members.get(&[member.as_str()])
     }
 
     pub(crate) fn set_status(&self, owner: &Owner, status: &PropagationStatus) {
@@ -130,7 +110,23 @@ impl MemberMetrics {
     }
 
     pub(crate) fn set_queue(&self, depth: usize, age: Duration) {
-        self.depth.set(depth as i64);
-        self.age.set(age.as_secs_f64());
+        *self.queue.lock() = (depth, age);
+    }
+}
+
+impl Default for MemberMetrics {
+    fn default() -> Self {
+        Self { delay: histogram(DELAY, &DELAY_BUCKETS), queue: Mutex::default() }
+    }
+}
+
+impl Row for MemberMetrics {
+    const LABELS: &[&str] = &["member"];
+
+    fn report(&self, to: &mut Scrape) {
+        let (depth, age) = *self.queue.lock();
+        to.gauge(DEPTH, depth as f64);
+        to.gauge(AGE, age.as_secs_f64());
+        to.histogram(DELAY, &self.delay);
     }
 }

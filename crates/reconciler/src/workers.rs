@@ -220,7 +220,7 @@ impl Workers {
             let (member, id) = (name.clone(), fastrand::u64(..));
             let wrap =
                 move |message| Envelope { member: member.clone(), registration: Some(id), message };
-            let (store, metrics) = (Arc::clone(&self.store), self.metrics.add_member(&name));
+            let (store, metrics) = (Arc::clone(&self.store), self.metrics.of_member(&name));
             let inbox = self.inbox.wrapping(wrap);
             Worker::new(Arc::clone(&resource), id, store, &self.pools, metrics, inbox)
         });
@@ -257,7 +257,6 @@ impl Workers {
 
     /// Returns the owners that had copies there.
     pub(crate) fn remove(&mut self, name: &MemberName) -> Vec<Owner> {
-        self.metrics.remove_member(name);
         let Some(worker) = self.members.remove(name) else { return Vec::new() };
         self.scheduler.running -= worker.running();
         self.holders.retain(|_, members| !members.remove(name) || !members.is_empty());

@@ -47,11 +47,11 @@ pub async fn dial_http1(url: &Uri) -> Result<Box<dyn Io>, Error> {
     if let Some((tls, _)) = &mut dialer.tls {
         Arc::make_mut(tls).alpn_protocols = vec![b"http/1.1".to_vec()];
     }
-    Ok(dialer.dial().await?.io.into_inner())
+    Ok(dialer.dial().await?.io)
 }
 
 pub(super) struct Dialed {
-    pub(super) io: TokioIo<Box<dyn Io>>,
+    pub(super) io: Box<dyn Io>,
     pub(super) http2: bool,
 }
 
@@ -89,13 +89,13 @@ impl Dialer {
     pub(super) async fn dial(&self) -> Result<Dialed, Error> {
         let Some((tls, name)) = &self.tls else {
             let http2 = self.connector.as_ref().is_some_and(|it| it.speaks_http2());
-            return Ok(Dialed { io: TokioIo::new(self.reach(None).await?), http2 });
+            return Ok(Dialed { io: self.reach(None).await?, http2 });
         };
         let stream = self.reach(Some(tls)).await?;
         let stream = TlsConnector::from(tls.clone()).connect(name.clone(), stream).await;
         let stream = stream.map_err(|error| cannot_connect(&self.server, &error))?;
         let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-        Ok(Dialed { io: TokioIo::new(Box::new(stream)), http2 })
+        Ok(Dialed { io: Box::new(stream), http2 })
     }
 
     async fn reach(&self, tls: Option<&ClientConfig>) -> Result<Box<dyn Io>, Error> {

@@ -2,6 +2,8 @@
 
 mod credentials;
 mod dial;
+mod http1;
+mod http2;
 mod pool;
 mod proxy;
 mod reply;
@@ -9,6 +11,8 @@ mod retry;
 mod tls;
 
 use std::{
+    convert::Infallible,
+    future::ready,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -16,20 +20,18 @@ use std::{
     time::Duration,
 };
 
+use bytes::Bytes;
 use http::{
-    HeaderValue, Request, Response, StatusCode, Uri,
+    HeaderMap, HeaderValue, Request, Response, StatusCode, Uri,
     header::{AUTHORIZATION, USER_AGENT},
     uri::PathAndQuery,
 };
-use kube::{
-    Config,
-    client::{Body, ConfigExt},
-};
+use kube::{Config, client::ConfigExt};
 use parking_lot::Mutex;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
-use tower::{BoxError, Layer, ServiceExt, service_fn, util::BoxCloneSyncService};
+use tower::{Layer, Service, service_fn};
 
 pub use self::{
     credentials::{Credential, CredentialProvider},
@@ -54,12 +56,11 @@ const ROUND_TRIP_LIFETIME: Duration = Duration::from_secs(600);
 
 const AGENT: HeaderValue = HeaderValue::from_static(concat!("confed/", env!("CARGO_PKG_VERSION")));
 
-type Stack = BoxCloneSyncService<Request<Body>, Response<Reply>, BoxError>;
-
 pub(crate) struct Transport {
     server: Uri,
     pool: Arc<Pool>,
-    stack: Stack,
+    /// What every request carries.
+    headers: HeaderMap,
     credentials: Arc<dyn CredentialProvider>,
     /// The plugin's certificate that the open connections were made with.
     certificate: Mutex<Option<Arc<CertifiedKey>>>,
@@ -82,9 +83,7 @@ impl Transport {
         if server.authority().is_none_or(|host| host.as_str().contains('@')) {
             return Err(invalid("has a server with a user name in its URL; use a token instead"));
         }
-        let headers = config.extra_headers_layer();
-        let headers =
-            headers.map_err(|_| invalid("impersonates a name that HTTP does not allow"))?;
+        let headers = common_headers(&config)?;
         let own_certificate = credentials::certificate::of_user(&config.auth_info)?;
         let of_user = || credentials::of_user(&config.auth_info, own_certificate.is_some());
         let credentials = credentials.map_or_else(of_user, Ok)?;
@@ -93,14 +92,11 @@ impl Transport {
             None => credentials.clone().certificates(),
         };
         let pool = Pool::new(Dialer::new(&config, certificates, connector)?);
-        let sender = pool.clone();
-        let send = service_fn(move |request| sender.clone().send(request));
-        let stack = Stack::new(headers.layer(send.map_err(|error| Box::new(error) as BoxError)));
         let (certificate, obeys_retry_after, round_trip, buffers) = Default::default();
         Ok(Self {
             server,
             pool,
-            stack,
+            headers,
             credentials,
             certificate,
             obeys_retry_after,
@@ -138,7 +134,7 @@ impl Transport {
     pub(crate) async fn request(
         &self,
         path: &str,
-        request: Request<Body>,
+        request: Request<Bytes>,
         within: Duration,
         about: About<'_>,
     ) -> Result<Reply, Error> {
@@ -159,29 +155,31 @@ impl Transport {
     pub(crate) async fn send(
         &self,
         path: &str,
-        mut request: Request<Body>,
+        mut request: Request<Bytes>,
         within: Duration,
     ) -> Result<Response<Reply>, Error> {
+        *request.uri_mut() = self.uri(path).ok_or_else(|| {
+            Error::new(Cause::Invalid, "a name or selector is too long for a request")
+        })?;
+        request.headers_mut().extend(self.headers.clone());
         let may_retry = self.obeys_retry_after.load(Ordering::Relaxed);
         let (mut retries, mut left) = (if may_retry { RETRY_AFTER_LIMIT } else { 0 }, within);
         loop {
-            let copy = (retries > 0).then(|| retry::copy(&request)).flatten();
-            let response = self.attempt(path, request, within).await?;
-            let pause = copy.as_ref().and_then(|it| retry::safe_pause(it.method(), &response));
-            let Some((copy, pause)) = copy.zip(pause.filter(|pause| *pause < left)) else {
+            let response = self.attempt(&mut request, within).await?;
+            let pause = retry::safe_pause(request.method(), &response);
+            let Some(pause) = pause.filter(|pause| retries > 0 && *pause < left) else {
                 return Ok(response);
             };
             drop(response);
             sleep(pause).await;
-            (request, retries, left) = (copy, retries - 1, left - pause);
+            (retries, left) = (retries - 1, left - pause);
         }
     }
 
     /// The deadline covers the response's body as well, but not the wait for a plugin.
     async fn attempt(
         &self,
-        path: &str,
-        mut request: Request<Body>,
+        request: &mut Request<Bytes>,
         within: Duration,
     ) -> Result<Response<Reply>, Error> {
         let credential = self.credentials.clone().current().await?;
@@ -191,25 +189,18 @@ impl Transport {
                 self.pool.retire();
             }
         }
-        let started = Instant::now();
-        let deadline = started.checked_add(within);
-        *request.uri_mut() = self.uri(path).ok_or_else(|| {
-            Error::new(Cause::Invalid, "a name or selector is too long for a request")
-        })?;
-        request.headers_mut().insert(USER_AGENT, AGENT);
         if let Some(header) = &credential.authorization {
             request.headers_mut().insert(AUTHORIZATION, header.clone());
         }
-        let Ok(sent) = timeout(within, self.stack.clone().oneshot(request)).await else {
-            let message = format!("no answer from {} in {within:?}", self.server);
-            return Err(Error::new(Cause::Timeout, message));
-        };
-        let mut response = sent.map_err(|error| Error::transport("the request failed", &*error))?;
+        let started = Instant::now();
+        let mut response = timeout(within, self.pool.send(request)).await.map_err(|_| {
+            Error::new(Cause::Timeout, format!("no answer from {} in {within:?}", self.server))
+        })??;
         if response.status() == StatusCode::UNAUTHORIZED {
             self.credentials.refused(&credential);
         }
         self.note_answer(started.elapsed());
-        response.body_mut().set_deadline(deadline);
+        response.body_mut().set_deadline(started.checked_add(within));
         response.body_mut().budget = Some(self.buffers.clone());
         Ok(response)
     }
@@ -220,4 +211,15 @@ impl Transport {
         parts.path_and_query = Some(PathAndQuery::try_from(whole).ok()?);
         Uri::from_parts(parts).ok()
     }
+}
+
+/// The user agent, and the headers of impersonation. kube gives those only as a layer.
+fn common_headers(config: &Config) -> Result<HeaderMap, Error> {
+    let layer = config.extra_headers_layer();
+    let layer = layer.map_err(|_| invalid("impersonates a name that HTTP does not allow"))?;
+    let echo = service_fn(|request: Request<()>| ready(Ok::<_, Infallible>(request)));
+    let Ok(request) = layer.layer(echo).call(Request::new(())).into_inner();
+    let mut headers = request.into_parts().0.headers;
+    headers.insert(USER_AGENT, AGENT);
+    Ok(headers)
 }

@@ -1,32 +1,20 @@
 //! The connections to one server.
 
-use std::{
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
-use http::{HeaderValue, Method, Request, Response, Uri, header::HOST};
-use hyper::client::conn::{http1, http2};
-use hyper_util::rt::{TokioExecutor, TokioTimer};
-use kube::client::Body;
+use bytes::Bytes;
+use http::{Request, Response};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Reply, dial::Dialer, retry};
+use super::{Reply, dial::Dialer, http1, http2, reply::Source};
 use crate::{Cause, Error, Gate};
 
 /// Covers DNS, TCP, the proxy and TLS.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// A silent connection is pinged after this long, and closed after as long again.
-const PING: Duration = Duration::from_secs(10);
-/// API servers allow 100. A request beyond that would queue unseen, perhaps behind watches.
-const STREAMS_PER_CONNECTION: usize = 90;
-/// Bounds what one response can buffer, which counts when a thousand members list at once.
-const STREAM_WINDOW: u32 = 256 * 1024;
 /// HTTP/1.1 has no pings, so a connection that was idle for longer is not trusted.
 const LONGEST_IDLE: Duration = Duration::from_secs(20);
-
 /// Bounds the work for a server that refuses every stream.
 const ATTEMPTS: usize = 10;
 
@@ -39,39 +27,15 @@ pub(super) struct Pool {
 
 #[derive(Default)]
 struct State {
-    shared: Vec<Arc<Shared>>,
-    idle: Vec<(Instant, Exclusive)>,
+    shared: Vec<Arc<http2::Connection>>,
+    idle: Vec<(Instant, http1::Connection)>,
     http1_only: bool,
 }
 
-/// An HTTP/2 connection. Each request holds a reference, so their number is its load.
-pub(super) struct Shared {
-    sender: http2::SendRequest<Body>,
-    _driver: AbortOnDropHandle<hyper::Result<()>>,
-}
-
-/// An HTTP/1.1 connection.
-pub(super) struct Exclusive {
-    sender: http1::SendRequest<Body>,
-    pool: Weak<Pool>,
-    _driver: AbortOnDropHandle<hyper::Result<()>>,
-}
-
 /// The use of a connection for one request.
-pub(super) enum Checkout {
-    Shared(Arc<Shared>),
-    Exclusive(Exclusive),
-}
-
-impl Checkout {
-    /// Gives the connection back, once the response has been read to its end.
-    pub(super) fn release(self) {
-        if let Self::Exclusive(connection) = self
-            && let Some(pool) = connection.pool.upgrade()
-        {
-            pool.state.lock().idle.push((Instant::now(), connection));
-        }
-    }
+enum Checkout {
+    Shared(Arc<http2::Connection>),
+    Exclusive(http1::Connection),
 }
 
 impl Pool {
@@ -84,57 +48,55 @@ impl Pool {
         *self.state.lock() = State::default();
     }
 
+    /// Takes back a connection that has no response left to read.
+    pub(super) fn release(&self, connection: http1::Connection) {
+        self.state.lock().idle.push((Instant::now(), connection));
+    }
+
     /// Sends `request`. It moves to another connection only if the server cannot have acted on it,
     /// and the gate is checked each time.
     pub(super) async fn send(
-        self: Arc<Self>,
-        mut request: Request<Body>,
+        self: &Arc<Self>,
+        request: &Request<Bytes>,
     ) -> Result<Response<Reply>, Error> {
-        let gate = request.extensions_mut().remove::<Gate>();
         let mut attempts = 1..ATTEMPTS;
         loop {
-            let (mut checkout, is_new) = match self.reuse().await {
-                Some(checkout) => (checkout, false),
+            let checkout = match self.reuse().await {
+                Some(checkout) => checkout,
                 // In a task of its own, so that a caller who is not being polled cannot hold the lock.
                 None => AbortOnDropHandle::new(tokio::spawn(self.clone().connect()))
                     .await
                     .map_err(|error| Error::transport("cannot connect", &error))??,
             };
-            if gate.as_ref().is_some_and(|gate| !gate.is_open()) {
-                checkout.release();
+            if request.extensions().get::<Gate>().is_some_and(|gate| !gate.is_open()) {
+                if let Checkout::Exclusive(connection) = checkout {
+                    self.release(connection);
+                }
                 return Err(Error::new(Cause::Withheld, "the request was not sent"));
             }
-            let copy = retry::copy(&request);
-            let sent = match &mut checkout {
+            let sent = match checkout {
                 Checkout::Shared(connection) => {
-                    connection.sender.clone().try_send_request(request).await
+                    let sent = connection.clone().send(request.clone()).await;
+                    if sent.as_ref().is_err_and(|failure| failure.may_repeat) {
+                        self.state.lock().shared.retain(|other| !Arc::ptr_eq(other, &connection));
+                    }
+                    sent.map(|response| response.map(Source::Http2))
                 }
-                Checkout::Exclusive(connection) => {
-                    use_origin_form(&mut request);
-                    connection.sender.try_send_request(request).await
+                Checkout::Exclusive(mut connection) => {
+                    // Boxed, so that the far more usual requests by HTTP/2 stay small.
+                    let sent = Box::pin(connection.send(request.clone())).await;
+                    let lease = Some((connection, Arc::downgrade(self)));
+                    sent.map(|response| response.map(|body| Source::Http1 { body, lease }))
                 }
             };
-            let mut failure = match sent {
-                Ok(response) => return Ok(response.map(|body| Reply::new(body, checkout))),
-                Err(failure) => failure,
-            };
-            let is_unsent = failure.take_message().is_some();
-            let error = failure.into_error();
-            // An HTTP/1.1 server may close an idle connection just as it is used again.
-            let was_stale = !is_new && error.is_incomplete_message();
-            let is_safe = |it: &Request<Body>| {
-                is_unsent
-                    || retry::was_not_processed(&error)
-                    || was_stale && it.method() == Method::GET
-            };
-            let Some(unsent) = copy.filter(|it| is_safe(it) && attempts.next().is_some()) else {
-                let step = format!("the connection to {} broke", self.dialer.address());
-                return Err(Error::transport(&step, &error));
-            };
-            if let Checkout::Shared(closed) = &checkout {
-                self.state.lock().shared.retain(|other| !Arc::ptr_eq(other, closed));
+            match sent {
+                Ok(response) => return Ok(response.map(Reply::new)),
+                Err(failure) if failure.may_repeat && attempts.next().is_some() => {}
+                Err(failure) => {
+                    let step = format!("the connection to {} broke", self.dialer.address());
+                    return Err(Error::transport(&step, &*failure.error));
+                }
             }
-            request = unsent;
         }
     }
 
@@ -142,78 +104,51 @@ impl Pool {
         loop {
             let mut idle = {
                 let mut state = self.state.lock();
-                state.shared.retain(|connection| !connection.sender.is_closed());
-                let has_room =
-                    |shared: &&Arc<Shared>| Arc::strong_count(shared) <= STREAMS_PER_CONNECTION;
-                if let Some(connection) = state.shared.iter().find(has_room) {
+                state.shared.retain(|connection| !connection.is_closed());
+                if let Some(connection) = state.shared.iter().find(|it| it.has_room()) {
                     return Some(Checkout::Shared(connection.clone()));
                 }
                 state.idle.retain(|(since, _)| since.elapsed() < LONGEST_IDLE);
                 state.idle.pop()?.1
             };
-            if idle.sender.ready().await.is_ok() {
+            if idle.is_usable().await {
                 return Some(Checkout::Exclusive(idle));
             }
         }
     }
 
-    /// One caller dials and the rest share what comes of it. Says whether this one dialed.
-    async fn connect(self: Arc<Self>) -> Result<(Checkout, bool), Error> {
+    /// One caller dials and the rest share what comes of it.
+    async fn connect(self: Arc<Self>) -> Result<Checkout, Error> {
         let asked = Instant::now();
         let mut last_failure = self.dialing.lock().await;
         if let Some(checkout) = self.reuse().await {
-            return Ok((checkout, false));
+            return Ok(checkout);
         }
         if let Some((_, error)) = last_failure.as_ref().filter(|(at, _)| *at > asked) {
             return Err(error.clone());
         }
         if self.state.lock().http1_only {
             drop(last_failure);
-            return Ok((self.open().await?, true));
+            return self.open().await;
         }
         let opened = self.open().await;
         *last_failure = opened.as_ref().err().map(|error| (Instant::now(), error.clone()));
-        Ok((opened?, true))
+        opened
     }
 
-    async fn open(self: &Arc<Self>) -> Result<Checkout, Error> {
+    async fn open(&self) -> Result<Checkout, Error> {
         let step = format!("cannot connect to {}", self.dialer.address());
         let late =
             |_| Error::new(Cause::Timeout, format!("{step}: no answer in {CONNECT_TIMEOUT:?}"));
-        let broken = |error| Error::transport(&step, &error as &hyper::Error);
         let dialed = timeout(CONNECT_TIMEOUT, self.dialer.dial()).await.map_err(late)??;
         self.state.lock().http1_only = !dialed.http2;
         if !dialed.http2 {
-            let (sender, driver) = http1::handshake(dialed.io).await.map_err(broken)?;
-            let _driver = AbortOnDropHandle::new(tokio::spawn(driver));
-            return Ok(Checkout::Exclusive(Exclusive {
-                sender,
-                pool: Arc::downgrade(self),
-                _driver,
-            }));
+            let opened = http1::Connection::handshake(dialed.io).await;
+            return opened.map(Checkout::Exclusive).map_err(|it| Error::transport(&step, &it));
         }
-        let (sender, driver) = http2::Builder::new(TokioExecutor::new())
-            .timer(TokioTimer::new())
-            .keep_alive_interval(PING)
-            .keep_alive_timeout(PING)
-            .keep_alive_while_idle(true)
-            .initial_stream_window_size(STREAM_WINDOW)
-            .initial_connection_window_size(STREAM_WINDOW * STREAMS_PER_CONNECTION as u32)
-            .handshake(dialed.io)
-            .await
-            .map_err(broken)?;
-        let connection =
-            Arc::new(Shared { sender, _driver: AbortOnDropHandle::new(tokio::spawn(driver)) });
+        let opened = http2::Connection::handshake(dialed.io).await;
+        let connection = opened.map_err(|error| Error::transport(&step, &error))?;
         self.state.lock().shared.push(connection.clone());
         Ok(Checkout::Shared(connection))
     }
-}
-
-/// HTTP/1.1 has the host in a header, and only the path in the request line.
-fn use_origin_form(request: &mut Request<Body>) {
-    let uri = std::mem::take(request.uri_mut());
-    if let Some(host) = uri.authority().and_then(|host| HeaderValue::from_str(host.as_str()).ok()) {
-        request.headers_mut().insert(HOST, host);
-    }
-    *request.uri_mut() = uri.into_parts().path_and_query.map(Uri::from).unwrap_or_default();
 }

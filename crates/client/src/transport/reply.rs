@@ -2,8 +2,8 @@
 
 use std::{
     pin::Pin,
-    sync::Arc,
-    task::{Context, Poll},
+    sync::{Arc, Weak},
+    task::{Context, Poll, ready},
 };
 
 use bytes::Bytes;
@@ -15,8 +15,9 @@ use tokio::{
     sync::Semaphore,
     time::{Instant, Sleep, sleep_until},
 };
+use tower::BoxError;
 
-use super::pool::Checkout;
+use super::{http1, http2, pool::Pool};
 use crate::{
     Cause, Error,
     json::{append, parse_object},
@@ -35,11 +36,38 @@ impl Default for ReplyBudget {
     }
 }
 
+/// Where a body comes from.
+pub(super) enum Source {
+    Http2(http2::Body),
+    /// The connection goes back to its pool once the body has been read to its end.
+    Http1 {
+        body: Incoming,
+        lease: Option<(http1::Connection, Weak<Pool>)>,
+    },
+}
+
+impl Source {
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        match self {
+            Self::Http2(body) => body.poll_chunk(cx).map_ok(Frame::data).map_err(Into::into),
+            Self::Http1 { body, lease } => {
+                let frame = ready!(Pin::new(body).poll_frame(cx));
+                if frame.as_ref().is_none_or(Result::is_err)
+                    && let Some((connection, pool)) = lease.take()
+                    && let Some(pool) = pool.upgrade().filter(|_| frame.is_none())
+                {
+                    pool.release(connection);
+                }
+                Poll::Ready(frame).map_err(Into::into)
+            }
+        }
+    }
+}
+
 /// A body that holds its connection, and fails if it has to wait past its deadline.
 pub(crate) struct Reply {
-    body: Incoming,
+    source: Source,
     warnings: Vec<HeaderValue>,
-    checkout: Option<Checkout>,
     pub(super) budget: Option<ReplyBudget>,
     deadline: Option<Instant>,
     /// Made only when there is something to wait for.
@@ -47,15 +75,8 @@ pub(crate) struct Reply {
 }
 
 impl Reply {
-    pub(super) fn new(body: Incoming, checkout: Checkout) -> Self {
-        Self {
-            body,
-            warnings: Vec::new(),
-            checkout: Some(checkout),
-            budget: None,
-            deadline: None,
-            timer: None,
-        }
+    pub(super) fn new(source: Source) -> Self {
+        Self { source, warnings: Vec::new(), budget: None, deadline: None, timer: None }
     }
 
     /// The `Warning` headers of the response.
@@ -111,23 +132,12 @@ impl Body for Reply {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
-        match Pin::new(&mut self.body).poll_frame(cx) {
-            Poll::Ready(Some(frame)) => Poll::Ready(Some(frame.map_err(|error| {
-                self.checkout = None;
-                Error::transport("the answer was cut short", &error)
-            }))),
-            Poll::Ready(None) => {
-                if let Some(checkout) = self.checkout.take() {
-                    checkout.release();
-                }
-                Poll::Ready(None)
-            }
-            Poll::Pending => {
-                let Some(deadline) = self.deadline else { return Poll::Pending };
-                let timer = self.timer.get_or_insert_with(|| Box::pin(sleep_until(deadline)));
-                let late = |()| Some(Err(Error::new(Cause::Timeout, "the server went silent")));
-                timer.as_mut().poll(cx).map(late)
-            }
+        if let ready @ Poll::Ready(_) = self.source.poll_frame(cx) {
+            return ready.map_err(|error| Error::transport("the answer was cut short", &*error));
         }
+        let Some(deadline) = self.deadline else { return Poll::Pending };
+        let timer = self.timer.get_or_insert_with(|| Box::pin(sleep_until(deadline)));
+        let late = |()| Some(Err(Error::new(Cause::Timeout, "the server went silent")));
+        timer.as_mut().poll(cx).map(late)
     }
 }

@@ -1,27 +1,15 @@
 //! When a request may be sent again.
 
-use std::{error::Error as _, time::Duration};
+use std::time::Duration;
 
-use http::{HeaderMap, Method, Request, Response, StatusCode, header::RETRY_AFTER};
-use kube::client::Body;
+use http::{HeaderMap, Method, Response, StatusCode, header::RETRY_AFTER};
+use tower::BoxError;
 
-/// A second copy of `request`, unless its body is a stream.
-pub(super) fn copy(request: &Request<Body>) -> Option<Request<Body>> {
-    let mut copy = Request::new(request.body().try_clone()?);
-    *copy.method_mut() = request.method().clone();
-    *copy.uri_mut() = request.uri().clone();
-    *copy.headers_mut() = request.headers().clone();
-    *copy.extensions_mut() = request.extensions().clone();
-    Some(copy)
-}
-
-/// Whether the server has promised that it did not act on the request: its stream was refused, or
-/// came after the last one that a GOAWAY admits (RFC 9113, section 8.7).
-pub(super) fn was_not_processed(error: &hyper::Error) -> bool {
-    error.source().and_then(|cause| cause.downcast_ref::<h2::Error>()).is_some_and(|error| {
-        error.is_remote()
-            && (error.is_go_away() || error.reason() == Some(h2::Reason::REFUSED_STREAM))
-    })
+/// A request that got no response.
+pub(super) struct Failure {
+    pub(super) error: BoxError,
+    /// The server did not act on it, or it only reads.
+    pub(super) may_repeat: bool,
 }
 
 /// The `Retry-After` of a request that is safe to repeat. A write that got a 5xx may have

@@ -120,7 +120,7 @@ impl Watch {
         lists: bool,
         position: Option<ResourceVersion>,
     ) -> Self {
-        let series = metrics.clone().series(query.kind.clone());
+        let series = metrics.series(query.kind.clone());
         let shared =
             Arc::new(WatchState { query, lists, series, metrics, position: Mutex::new(position) });
         Self { events: supervise(cluster, &shared), shared }

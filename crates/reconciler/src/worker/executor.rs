@@ -25,7 +25,10 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::task::{DeletePermit, Done, MemberService, Task};
+use super::{
+    replies::ReplyBudget,
+    task::{DeletePermit, Done, MemberService, Task},
+};
 
 const RECREATE_ATTEMPTS: usize = 10;
 /// How long a new CRD holds back the rest of its bundle. A cluster with several API servers takes 5 s.
@@ -37,6 +40,7 @@ pub(crate) struct Executor {
     pub(crate) updater: MemberUpdater,
     host: Cluster,
     federation: String,
+    replies: ReplyBudget,
     /// The namespaces that are known to exist, so that each is looked for once.
     namespaces: Mutex<HashMap<String, Arc<OnceCell<()>>>>,
     /// The workloads that a HorizontalPodAutoscaler was seen to have.
@@ -46,15 +50,17 @@ pub(crate) struct Executor {
 }
 
 impl MemberService for Executor {
-    async fn run(&self, key: &ObjectKey, task: Task) -> Result<Done, Error> {
-        match task {
-            Task::Step(Step::Write(write)) => self.write(key, write).await,
-            Task::Step(Step::Inspect(inspection)) => Box::pin(self.inspect(key, &inspection)).await,
-            Task::Step(_) => {
-                Err(Error::new(Cause::Invalid, "the planner asked for an unknown step"))
+    fn run(&self, key: &ObjectKey, task: Task) -> impl Future<Output = Result<Done, Error>> + Send {
+        ReplyBudget::scope(async move {
+            match task {
+                Task::Step(Step::Write(write)) => self.write(key, write).await,
+                Task::Step(Step::Inspect(it)) => Box::pin(self.inspect(key, &it)).await,
+                Task::Step(_) => {
+                    Err(Error::new(Cause::Invalid, "the planner asked for an unknown step"))
+                }
+                Task::Prune(permit) => Box::pin(self.prune(key, &permit)).await,
             }
-            Task::Prune(permit) => Box::pin(self.prune(key, &permit)).await,
-        }
+        })
     }
 
     fn forget_namespaces(&self) {
@@ -81,6 +87,7 @@ impl MemberApi for Executor {
         if writes {
             self.connection.note_write();
         }
+        self.replies.admit(&reply)?;
         Ok(reply)
     }
 
@@ -96,12 +103,13 @@ impl Executor {
         host: Cluster,
         federation: &str,
     ) -> Self {
-        let (federation, (namespaces, autoscaled, ended_jobs)) =
+        let (federation, (replies, namespaces, autoscaled, ended_jobs)) =
             (federation.into(), Default::default());
-        Self { connection, updater, host, federation, namespaces, autoscaled, ended_jobs }
+        Self { connection, updater, host, federation, replies, namespaces, autoscaled, ended_jobs }
     }
 
     async fn write(&self, key: &ObjectKey, mut write: Box<Write>) -> Result<Done, Error> {
+        write.live().map_or(Ok(()), |live| self.replies.admit(live))?;
         if write.create_namespace {
             self.ensure_namespace(key.namespace()).await?;
         }

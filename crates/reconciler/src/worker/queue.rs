@@ -100,6 +100,10 @@ impl Queue {
         self.triggers.is_empty()
     }
 
+    pub(crate) fn is_catching_up(&self) -> bool {
+        !self.is_empty() && self.queues[Priority::Low as usize].queues().next().is_some()
+    }
+
     /// Since when the keys at the head of the queues have waited.
     pub(crate) fn oldest(&self) -> Option<Instant> {
         let queues = self.queues.iter().flat_map(Turns::queues);

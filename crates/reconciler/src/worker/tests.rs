@@ -2,14 +2,20 @@
 
 use std::sync::Mutex;
 
-use confed_client::WatchEvent;
+use confed_client::{Cause, Error, WatchEvent};
 use confed_federated_store::Writer;
 use confed_model::{Action, Kind, Verification};
-use confed_planner::{Found, Host, Installation, JobEnd, Lookup, Member, Policy, resolve};
+use confed_planner::{
+    Found, Host, Installation, JobEnd, Live, Lookup, Member, Policy, Step, SyncState,
+    copy::observe, resolve,
+};
 use serde_json::{Value, json};
 use tokio::{sync::mpsc, time::timeout_at};
 
-use super::*;
+use super::{
+    task::{Done, Task},
+    *,
+};
 use crate::metrics::Metrics;
 
 /// Stores what it is sent, unless it is told to refuse.
@@ -89,7 +95,7 @@ impl Rig {
         let resource: Arc<MemberCluster> = Arc::new(serde_json::from_value(resource).unwrap());
         let member = Member::new(&resource);
         let (sender, done) = mpsc::unbounded_channel();
-        let metrics = Metrics::register(&prometheus::Registry::new()).add_member(&member.name);
+        let metrics = Metrics::register(&prometheus::Registry::new()).of_member(&member.name);
         let store = Arc::new(FederatedStore::new("test"));
         let writer = store.writer(&member.name, &Kind::config_map());
         let inbox = Inbox::new(move |done| _ = sender.send(done));
@@ -244,4 +250,18 @@ async fn new_content_is_pending_and_not_failed_until_its_own_write_is_refused() 
     assert_eq!((rig.worker.running(), rig.sync_state()), (1, Some(SyncState::Pending)));
     rig.run(10).await;
     assert_eq!(rig.sync_state(), Some(SyncState::Failed));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_resync_is_left_out_during_a_catch_up() {
+    let (mut rig, tuning) = (Rig::listed(), Tuning::default());
+    rig.set_source(Some("1"));
+    rig.run(1).await;
+    let later = |rounds| Instant::now() + tuning.resync * 2 * rounds;
+    rig.worker.enqueue(&key().in_namespace("lab"), Trigger::now(Priority::Low));
+    rig.worker.run_timers(&tuning, later(1));
+    assert_eq!(rig.worker.queue.pop().unwrap().0.namespace(), "lab");
+    assert!(!rig.worker.has_work());
+    rig.worker.run_timers(&tuning, later(2));
+    assert_eq!(rig.worker.queue.pop().unwrap().0, key());
 }

@@ -13,11 +13,12 @@ use std::{
 };
 
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
+use bytes::Bytes;
 use http::{
     HeaderValue, Method, Request, Uri,
     header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE},
 };
-use kube::{Config, client::Body, config::AuthProviderConfig};
+use kube::{Config, config::AuthProviderConfig};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde_json::{Value, json};
 
@@ -93,7 +94,7 @@ impl OidcClient {
         let secret = self.setting("client-secret").unwrap_or_default();
         let issuer = self.setting("idp-issuer-url")?.trim_end_matches('/');
         let discovery = format!("{issuer}/.well-known/openid-configuration");
-        let (code, found) = self.send(&discovery, Request::new(Body::empty())).await?;
+        let (code, found) = self.send(&discovery, Request::new(Bytes::new())).await?;
         let endpoint = found["token_endpoint"].as_str();
         let endpoint = endpoint
             .ok_or_else(|| fault(format!("{discovery} answered {code}, with no token_endpoint")))?;
@@ -116,7 +117,7 @@ impl OidcClient {
         Ok(answer)
     }
 
-    async fn send(&self, url: &str, request: Request<Body>) -> Result<(u16, Value), Error> {
+    async fn send(&self, url: &str, request: Request<Bytes>) -> Result<(u16, Value), Error> {
         let not_a_url = || fault(format!("{url} is not a URL"));
         let mut parts = url.parse::<Uri>().map_err(|_| not_a_url())?.into_parts();
         let path = parts.path_and_query.replace(http::uri::PathAndQuery::from_static("/"));
@@ -168,7 +169,7 @@ impl OidcClient {
     }
 }
 
-fn form(fields: &[(&str, &str)]) -> Request<Body> {
+fn form(fields: &[(&str, &str)]) -> Request<Bytes> {
     let fields = fields.iter().filter(|(_, value)| !value.is_empty());
     let body = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
     let mut request = Request::new(body.into_bytes().into());

@@ -1,6 +1,10 @@
-//! Adding a metric to a registry.
+//! Adding metrics to a registry.
+
+mod rows;
 
 use prometheus::{Registry, core::Collector};
+
+pub use self::rows::{Family, Row, Rows, Scrape, histogram};
 
 /// Adds the metric that was just `made` to `registry`, and returns it.
 ///
