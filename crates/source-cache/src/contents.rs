@@ -122,11 +122,11 @@ impl Contents {
         self.during_fetch.take().unwrap_or_default()
     }
 
-    pub(crate) fn fetch_failed(&mut self, error: Error) -> Vec<Change> {
+    pub(crate) fn fetch_failed(&mut self, error: Error) -> Option<Change> {
         (self.during_fetch, self.is_refused) = (None, false);
         let changed = self.error.as_ref() != Some(&error);
         self.error = Some(error);
-        if changed { vec![Change::Reloaded] } else { Vec::new() }
+        changed.then_some(Change::Reloaded)
     }
 
     /// Takes in the reply of a fetch, and the `events` that came while it ran.

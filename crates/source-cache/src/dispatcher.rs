@@ -95,10 +95,7 @@ impl Dispatcher {
             let events = events.iter().map(|(key, (at, object))| {
                 (key.clone(), (*at, object.as_ref().and_then(|object| entry.select(object))))
             });
-            entry.update(|state| {
-                state.finished = state.started;
-                state.contents.fetched(objects, version, events)
-            });
+            entry.update(|state| state.contents.fetched(objects, version, events));
             // The contents, unlike the reply, include the events that came during the fetch.
             let state = entry.state.lock();
             for (key, object) in state.contents.held().filter(|_| !entry.query.metadata_only) {

@@ -1,9 +1,9 @@
-//! One distinct query: its contents, its listeners, and the count of its fetches.
+//! One distinct query: its contents and its listeners.
 
 use std::{sync::Arc, time::Duration};
 
 use confed_client::Query;
-use confed_model::{Kind, ObjectKey, ResourceVersion, marks};
+use confed_model::{Kind, ObjectKey, ResourceVersion, json::text, marks};
 use parking_lot::Mutex;
 use prometheus::IntGauge;
 use serde_json::{Value, json};
@@ -22,10 +22,8 @@ pub(crate) type Listener = Arc<dyn Fn(Change) + Send + Sync>;
 pub(crate) struct Entry {
     pub(crate) query: Query,
     pub(crate) state: Mutex<State>,
-    /// Wakes the filler when `wanted` or `new_listeners` grows.
+    /// Wakes the filler when a reference loads, or the query runs out of room.
     pub(crate) demand: Notify,
-    /// Wakes readers when `finished` grows.
-    pub(crate) progress: Notify,
     held: IntGauge,
     /// That of its namespace, if it has one.
     account: Option<Arc<Account>>,
@@ -38,10 +36,8 @@ pub(crate) struct State {
     pub(crate) listeners: Arc<Vec<Listener>>,
     /// Listeners that came after the first fetch, and have yet to hear that there is a result.
     pub(crate) new_listeners: Vec<Listener>,
-    /// Fetches are numbered from 1. These are the last to start and to finish, and the one awaited.
-    pub(crate) started: u64,
-    pub(crate) finished: u64,
-    pub(crate) wanted: u64,
+    /// A reference was loaded while the watch was not live, and no fetch has started since.
+    pub(crate) needs_fetch: bool,
     /// When it was last refused and what its namespace then took, unless an object has changed since.
     refusal: Option<(Instant, usize)>,
 }
@@ -49,16 +45,14 @@ pub(crate) struct State {
 impl Entry {
     pub(crate) fn new(query: Query, held: IntGauge, accounts: &Accounts) -> Self {
         let account = query.namespace.as_deref().map(|namespace| accounts.sources(namespace));
-        let (state, demand, progress) = Default::default();
-        Self { query, state, demand, progress, held, account }
+        Self { query, state: Mutex::default(), demand: Notify::new(), held, account }
     }
 
     /// An empty entry for all objects in its namespace.
     pub(crate) fn without_selector(&self) -> Arc<Self> {
         let query = self.query.clone().labelled(&Default::default());
         let (held, account) = (self.held.clone(), self.account.clone());
-        let (state, demand, progress) = Default::default();
-        Arc::new(Self { query, state, demand, progress, held, account })
+        Arc::new(Self { query, state: Mutex::default(), demand: Notify::new(), held, account })
     }
 
     /// What the query holds of `object`, whose namespace and name it is known to match.
@@ -108,7 +102,6 @@ impl Entry {
         self.update(|state| {
             let change = state.contents.refuse();
             if ends_fetch {
-                state.finished = state.started;
                 state.contents.take_events();
             }
             state.refusal = self.account.as_ref().map(|account| (Instant::now(), account.used()));
@@ -163,9 +156,7 @@ impl Drop for Entry {
 /// It stays where planning asks who wrote what: in a source that a server fills in, and for the one
 /// label that may be Argo CD's.
 pub(crate) fn slim(mut object: Value) -> Value {
-    let [api_version, kind] =
-        ["apiVersion", "kind"].map(|it| object[it].as_str().unwrap_or_default());
-    let kind = Kind::from_api_version(api_version, kind);
+    let kind = Kind::from_api_version(text(&object["apiVersion"]), text(&object["kind"]));
     let is_plain = kind.is_config() || kind.group() == marks::GROUP;
     let may_be_tracked = object["metadata"]["labels"].get("app.kubernetes.io/instance").is_some();
     if let Some(metadata) =
@@ -175,7 +166,7 @@ pub(crate) fn slim(mut object: Value) -> Value {
             metadata.remove("managedFields");
         }
         if let Some(annotations) = metadata.get_mut("annotations").and_then(Value::as_object_mut) {
-            annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+            annotations.remove(marks::LAST_APPLIED);
             if annotations.is_empty() {
                 metadata.remove("annotations");
             }

@@ -113,7 +113,7 @@ impl Fetcher {
         let KindWatch { dispatcher, fetches, state, .. } = &*self.kind_watch;
         let _permits = (self.namespace.turns.acquire().await, fetches.acquire().await);
         let epoch = state.borrow().epoch;
-        entries.iter().for_each(|entry| entry.state.lock().started += 1);
+        entries.iter().for_each(|entry| entry.state.lock().needs_fetch = false);
         // The query that is listed notes the events that come meanwhile.
         let whole = (entries.len() > 1).then(|| dispatcher.follow(entries[0].without_selector()));
         let listed = whole.as_ref().map_or(&entries[0], |whole| &whole.entry);
@@ -125,10 +125,7 @@ impl Fetcher {
             Ok(_) if state.borrow().epoch != epoch => {}
             Ok(version) => dispatcher.fetched(listed, reply.accepted().collect(), *version),
             Err(error) => reply.accepted().for_each(|(entry, _)| {
-                entry.update(|state| {
-                    state.finished = state.started;
-                    state.contents.fetch_failed(error.clone())
-                })
+                entry.update(|state| state.contents.fetch_failed(error.clone()))
             }),
         }
         Fetched { epoch, error: result.err() }

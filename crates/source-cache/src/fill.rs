@@ -44,8 +44,12 @@ pub(crate) async fn keep_filled(
             refusals.reset();
         }
         let rested = ended + refusals.pause();
-        entry.progress.notify_waiters();
-        while !notify_new_listeners(&entry) {
+        loop {
+            let new_listeners = std::mem::take(&mut entry.state.lock().new_listeners);
+            new_listeners.into_iter().for_each(|listener| listener(Change::Reloaded));
+            if entry.state.lock().needs_fetch {
+                break;
+            }
             let state = *watch.borrow_and_update();
             let expiry = state.down_since.map(|since| since.max(ended) + ttl);
             // `None` while the watch keeps the query current.
@@ -62,12 +66,4 @@ pub(crate) async fn keep_filled(
             }
         }
     }
-}
-
-/// Tells new listeners that there is a result, and says whether a reader waits for a newer one.
-fn notify_new_listeners(entry: &Entry) -> bool {
-    let new_listeners = std::mem::take(&mut entry.state.lock().new_listeners);
-    new_listeners.into_iter().for_each(|listener| listener(Change::Reloaded));
-    let state = entry.state.lock();
-    state.wanted > state.finished
 }

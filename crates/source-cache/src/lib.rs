@@ -10,16 +10,16 @@
 //! namespace past that holds nothing and says so, until there may be room again.
 //!
 //! ```no_run
-//! use confed_client::{Cluster, Error, Query, WatchMetrics};
+//! use confed_client::{Cluster, Query, WatchMetrics};
 //! use confed_model::Kind;
-//! use confed_source_cache::SourceCache;
+//! use confed_source_cache::{Reference, SourceCache};
 //!
-//! async fn follow(host: Cluster, registry: &prometheus::Registry) -> Result<(), Error> {
+//! fn follow(host: Cluster, registry: &prometheus::Registry) -> Reference {
 //!     let cache = SourceCache::new(host, WatchMetrics::register(registry), registry);
 //!     let query = Query::new(Kind::config_map()).in_namespace("shop").with_label("shared", Some("true"));
 //!     let reference = cache.register(query, |change| println!("{change:?}"));
-//!     println!("{} objects", reference.read().await?.len());
-//!     Ok(())
+//!     reference.load();
+//!     reference
 //! }
 //! ```
 

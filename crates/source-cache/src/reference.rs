@@ -18,18 +18,13 @@ use crate::{View, cache::QueryGuard, entry::Listener};
 pub struct Reference {
     guard: Arc<QueryGuard>,
     listener: Listener,
-    /// The number of the first fetch to start after this was registered.
-    fresh: u64,
     loaded: AtomicBool,
 }
 
 impl Reference {
     pub(crate) fn new(guard: Arc<QueryGuard>, listener: Listener) -> Self {
-        let mut state = guard.entry.state.lock();
-        Arc::make_mut(&mut state.listeners).push(listener.clone());
-        let fresh = state.started + 1;
-        drop(state);
-        Self { guard, listener, fresh, loaded: AtomicBool::new(false) }
+        Arc::make_mut(&mut guard.entry.state.lock().listeners).push(listener.clone());
+        Self { guard, listener, loaded: AtomicBool::new(false) }
     }
 
     /// Starts filling and watching in the background, and retries until that works.
@@ -44,43 +39,11 @@ impl Reference {
         let is_watched = self.guard.load().state.borrow().down_since.is_none();
         let entry = &self.guard.entry;
         let mut state = entry.state.lock();
-        if state.finished > 0 {
+        if state.contents.is_known() || state.contents.error.is_some() {
             state.new_listeners.push(self.listener.clone());
         }
-        if !is_watched {
-            state.wanted = state.wanted.max(self.fresh);
-        }
+        state.needs_fetch |= !is_watched;
         entry.demand.notify_one();
-    }
-
-    /// Loads, and waits for a fetch that began after this reference was registered.
-    ///
-    /// Concurrent reads share a fetch, and later ones need none. If a refresh fails, the last
-    /// objects are returned. It fails only if there have never been any.
-    pub async fn read(&self) -> Result<Vec<Arc<Value>>, Error> {
-        self.load();
-        let entry = &self.guard.entry;
-        let awaited = {
-            let mut state = entry.state.lock();
-            // A refresh in flight means that what is held has expired. Retries are not waited for.
-            let refresh = if state.contents.error.is_none() { state.started } else { 0 };
-            state.wanted = state.wanted.max(self.fresh);
-            if state.wanted > state.started {
-                entry.demand.notify_one();
-            }
-            self.fresh.max(refresh)
-        };
-        loop {
-            let progress = entry.progress.notified();
-            if entry.state.lock().finished >= awaited {
-                match self.peek() {
-                    View { objects: Some(objects), .. } => return Ok(objects),
-                    View { error: Some(error), .. } => return Err(error),
-                    View { .. } => {}
-                }
-            }
-            progress.await;
-        }
     }
 
     /// What is known now. It costs a pointer for each object.

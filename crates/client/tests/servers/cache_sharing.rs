@@ -11,7 +11,7 @@ use confed_source_cache::{Change, Reference, SourceCache};
 use confed_testbed::{
     Exchange, Fault, PATIENCE, config_map, eventually, eventually_eq, holds_for, labelled,
 };
-use futures::future::try_join_all;
+use futures::future::join_all;
 use prometheus::Registry;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
@@ -52,6 +52,12 @@ pub(crate) async fn follow(cache: &SourceCache, query: Query) -> (Reference, Cha
     (reference, changes)
 }
 
+/// Loads `reference`, and waits until its objects are known.
+pub(crate) async fn objects(reference: &Reference) -> Vec<Arc<Value>> {
+    reference.load();
+    eventually("the objects", || async { reference.peek().objects }).await
+}
+
 fn held(registry: &Registry) -> f64 {
     scrape(registry).sum("confed_source_cache_objects", &[])
 }
@@ -72,7 +78,7 @@ async fn objects_and_the_watch_last_exactly_as_long_as_a_reference() {
     let (cache, registry) = cache(&bed);
     bed.put("a", "1").await;
     let old = cache.register(bed.query(), drop);
-    let object = Arc::downgrade(&old.read().await.unwrap()[0]);
+    let object = Arc::downgrade(&objects(&old).await[0]);
 
     let new = cache.register(bed.query(), drop);
     drop(old);
@@ -90,35 +96,17 @@ async fn objects_and_the_watch_last_exactly_as_long_as_a_reference() {
 }
 
 #[tokio::test]
-async fn equal_queries_and_concurrent_reads_share_one_fetch() {
+async fn equal_queries_and_concurrent_loads_share_one_fetch() {
     let bed = Bed::new().await;
     let (cache, registry) = cache(&bed);
     bed.put("a", "1").await;
     let references: Vec<_> = (0..10).map(|_| cache.register(bed.query(), drop)).collect();
-    let reads =
-        try_join_all(references.iter().chain(&references).map(Reference::read)).await.unwrap();
+    let reads = join_all(references.iter().chain(&references).map(objects)).await;
     assert!(reads.iter().all(|read| Arc::ptr_eq(&read[0], &reads[0][0])));
-    references[0].read().await.unwrap();
+    references[0].load();
     let (latecomer, _) = follow(&cache, bed.query().at_version("v1")).await;
     assert!(latecomer.is_known());
     assert_eq!((bed.proxy.count(is_fetch), held(&registry)), (1, 1.0));
-}
-
-#[tokio::test]
-async fn registering_again_makes_the_next_read_fresh() {
-    let bed = Bed::new().await;
-    let (cache, _) = cache(&bed);
-    let (first, mut changes) = follow(&cache, bed.query().named("a")).await;
-    bed.put("a", "old").await;
-    changes.next().await;
-    bed.proxy.inject(Fault::Hang, Exchange::is_watch);
-    bed.proxy.silence_watches();
-    bed.put("a", "new").await;
-
-    assert_eq!(first.read().await.unwrap()[0]["data"]["v"], "old");
-    let second = cache.register(bed.query().named("a"), drop);
-    assert_eq!(second.read().await.unwrap()[0]["data"]["v"], "new");
-    assert_eq!(changes.next().await, Change::Modified(bed.key("a")));
 }
 
 #[tokio::test]
@@ -242,6 +230,6 @@ async fn many_queries_share_a_watch_and_fill_a_few_at_a_time() {
     eventually_eq("the fetches", 16, || async { bed.proxy.count(is_fetch) }).await;
     holds_for("no more fetches", MOMENT, || async { bed.proxy.count(is_fetch) == 16 }).await;
     bed.proxy.heal();
-    try_join_all(references.iter().map(Reference::read)).await.unwrap();
+    join_all(references.iter().map(objects)).await;
     assert_eq!((bed.proxy.count(is_fetch), bed.proxy.count(Exchange::is_watch)), (100, 1));
 }

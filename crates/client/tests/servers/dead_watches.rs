@@ -21,7 +21,7 @@ async fn cached(cluster: &Cluster) -> Reference {
     let cache = SourceCache::new(cluster.clone(), WatchMetrics::default(), &Registry::new());
     // With no polling, only a refill can bring it up to date.
     let reference = cache.with_ttl(Duration::from_secs(3600)).register(query(), drop);
-    reference.read().await.unwrap();
+    crate::cache_sharing::objects(&reference).await;
     reference
 }
 
