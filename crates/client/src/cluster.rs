@@ -1,6 +1,6 @@
 //! The handle on one cluster.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::Request;
@@ -17,7 +17,8 @@ use crate::{
 /// One cluster's API. Clones share their connections, which close with the last clone and watch.
 ///
 /// It connects on first use. It speaks HTTP/2 where the server does, and HTTP/1.1 elsewhere.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Cluster({:?})", self.server())]
 pub struct Cluster {
     inner: Arc<Inner>,
     pub(crate) gate: Option<Gate>,
@@ -124,12 +125,6 @@ impl Cluster {
 
     pub(crate) fn discovery(&self) -> &Discovery {
         &self.inner.discovery
-    }
-}
-
-impl fmt::Debug for Cluster {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Cluster").field(self.server()).finish()
     }
 }
 

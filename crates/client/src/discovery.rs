@@ -2,8 +2,9 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use confed_model::Kind;
+use confed_model::{Kind, json::items};
 use parking_lot::Mutex;
+use serde_json::Value;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -69,8 +70,8 @@ impl Cluster {
             None if kind.group().is_empty() => vec!["v1".to_owned()],
             None => {
                 let group = self.describe(kind.group(), None).await?;
-                let others = group["versions"].as_array().into_iter().flatten();
-                let all = std::iter::once(&group["preferredVersion"]).chain(others);
+                let all =
+                    std::iter::once(&group["preferredVersion"]).chain(items(&group["versions"]));
                 let mut all: Vec<_> = all.filter_map(|one| one["version"].as_str()).collect();
                 all.dedup();
                 all.into_iter().map(str::to_owned).collect()
@@ -78,16 +79,11 @@ impl Cluster {
         };
         for version in versions {
             let served = self.describe(kind.group(), Some(&version)).await?;
-            for entry in served["resources"].as_array().into_iter().flatten() {
+            for entry in items(&served["resources"]) {
                 let plural = entry["name"].as_str().filter(|name| !name.contains('/'));
                 if let Some(plural) = plural.filter(|_| entry["kind"] == kind.name()) {
-                    let namespaced = entry["namespaced"] == true;
-                    return Ok(Resource {
-                        kind: kind.clone(),
-                        version,
-                        plural: plural.into(),
-                        namespaced,
-                    });
+                    let (plural, namespaced) = (plural.into(), entry["namespaced"] == true);
+                    return Ok(Resource { kind: kind.clone(), version, plural, namespaced });
                 }
             }
         }
@@ -97,14 +93,10 @@ impl Cluster {
     }
 
     /// A discovery document, or null if there is none.
-    async fn describe(
-        &self,
-        group: &str,
-        version: Option<&str>,
-    ) -> Result<serde_json::Value, Error> {
+    async fn describe(&self, group: &str, version: Option<&str>) -> Result<Value, Error> {
         match self.get_path(&group_path(group, version)?).await {
             Err(error) if matches!(error.cause(), Cause::KindMissing | Cause::NotFound) => {
-                Ok(serde_json::Value::Null)
+                Ok(Value::Null)
             }
             answer => answer,
         }

@@ -11,7 +11,6 @@ mod discovery;
 mod error;
 mod event;
 mod execute;
-mod forward;
 mod gate;
 mod items;
 mod json;

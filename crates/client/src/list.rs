@@ -3,12 +3,10 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use confed_model::{ResourceVersion, Selector, budget::weight};
+use confed_model::{ResourceVersion, Selector, budget::weight, json::text};
 use serde_json::Value;
 
-use crate::{
-    Cause, Cluster, Error, Query, Resource, items::Splitter, refusal::About, transport::Reply,
-};
+use crate::{Cause, Cluster, Error, Query, Resource, items::Splitter, transport::Reply};
 
 const METADATA: &str =
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
@@ -60,25 +58,20 @@ impl Cluster {
         mut each: impl FnMut(Value),
     ) -> Result<ResourceVersion, Error> {
         let mut version = ResourceVersion::default();
-        for part in self.parts(query).await? {
-            version = self.list_part(&part, &mut each).await?;
+        'parts: for part in self.parts(query).await? {
+            let mut lister = Lister::new(self, part).await?;
+            for _ in 0..=MOST_OBJECTS {
+                match lister.next().await? {
+                    ListProgress::Item(object) => each(object),
+                    ListProgress::Complete(listed_at) => {
+                        version = listed_at;
+                        continue 'parts;
+                    }
+                }
+            }
+            return Err(Error::new(Cause::Server, "the list has more than 500,000 objects"));
         }
         Ok(version)
-    }
-
-    async fn list_part(
-        &self,
-        query: &Query,
-        mut each: impl FnMut(Value),
-    ) -> Result<ResourceVersion, Error> {
-        let mut lister = Lister::new(self, query.clone()).await?;
-        for _ in 0..=MOST_OBJECTS {
-            match lister.next().await? {
-                ListProgress::Item(object) => each(object),
-                ListProgress::Complete(version) => return Ok(version),
-            }
-        }
-        Err(Error::new(Cause::Server, "the list has more than 500,000 objects"))
     }
 
     /// Every object that `query` matches, without `managedFields`. It fails if they take over 128 MiB.
@@ -153,11 +146,8 @@ impl Lister {
         let limit = self.limit.to_string();
         let parameters = [("limit", &*limit), ("continue", &*self.token)];
         let parameters = &parameters[..if self.token.is_empty() { 1 } else { 2 }];
-        let path = self.query.path(&self.resource, parameters)?;
-        let (request, kind) = (self.query.request(METADATA), &self.query.kind);
-        let reply =
-            self.cluster.transport().request(&path, request, PAGE_TIMEOUT, About::kind(kind)).await;
-        let reply = reply.inspect_err(|error| self.cluster.discovery().note(kind, error))?;
+        let Self { cluster, query, resource, .. } = self;
+        let reply = query.send(cluster, resource, parameters, METADATA, PAGE_TIMEOUT).await?;
         Ok(Page { reply, unread: Bytes::new(), splitter: Splitter::default(), bytes: 0, items: 0 })
     }
 }
@@ -185,7 +175,7 @@ impl Page {
                 "the answer is not a list; check the server's URL",
             ));
         }
-        list["metadata"]["continue"].as_str().unwrap_or_default().clone_into(token);
+        text(&list["metadata"]["continue"]).clone_into(token);
         Ok(ResourceVersion::of(&list))
     }
 }

@@ -1,10 +1,12 @@
 //! What to list or watch.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use confed_model::{Kind, ObjectKey, Selector};
 use http::{HeaderValue, Request, header::ACCEPT};
 
-use crate::{Error, Resource, resource::check_name};
+use crate::{Cluster, Error, Resource, refusal::About, resource::check_name, transport::Reply};
 
 /// Some of the objects of one kind.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -72,12 +74,25 @@ impl Query {
         Self { metadata_only: true, ..self }
     }
 
-    /// The path of a list or a watch, with the selectors and `parameters`.
-    pub(crate) fn path(
+    /// Starts a list or a watch, with the selectors and `parameters`. It accepts the media type
+    /// `metadata` if only metadata is wanted.
+    pub(crate) async fn send(
         &self,
+        cluster: &Cluster,
         resource: &Resource,
         parameters: &[(&str, &str)],
-    ) -> Result<String, Error> {
+        metadata: &'static str,
+        timeout: Duration,
+    ) -> Result<Reply, Error> {
+        let path = self.path(resource, parameters)?;
+        let mut request = Request::new(Bytes::new());
+        let accepted = if self.metadata_only { metadata } else { "application/json" };
+        request.headers_mut().insert(ACCEPT, HeaderValue::from_static(accepted));
+        let reply = cluster.transport().request(&path, request, timeout, About::kind(&self.kind));
+        reply.await.inspect_err(|error| cluster.discovery().note(&self.kind, error))
+    }
+
+    fn path(&self, resource: &Resource, parameters: &[(&str, &str)]) -> Result<String, Error> {
         let path = resource.path(self.namespace.as_deref(), None)?;
         let mut query = form_urlencoded::Serializer::new(String::new());
         query.extend_pairs(parameters);
@@ -90,13 +105,5 @@ impl Query {
             query.append_pair("labelSelector", &self.labels.to_string());
         }
         Ok(format!("{path}?{}", query.finish()))
-    }
-
-    /// A GET that accepts the media type `metadata` if only metadata is wanted.
-    pub(crate) fn request(&self, metadata: &'static str) -> Request<Bytes> {
-        let mut request = Request::new(Bytes::new());
-        let accepted = if self.metadata_only { metadata } else { "application/json" };
-        request.headers_mut().insert(ACCEPT, HeaderValue::from_static(accepted));
-        request
     }
 }

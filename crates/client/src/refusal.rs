@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use confed_model::Kind;
+use confed_model::{Kind, json};
 use http::{HeaderValue, StatusCode};
 use serde_json::Value;
 
@@ -27,7 +27,7 @@ impl<'a> About<'a> {
 /// Classifies an answer with the HTTP `code`. `status` is its body, or null if that is not JSON.
 pub(crate) fn classify(code: u16, status: &Value, about: About<'_>) -> Error {
     let cause = cause(code, status, about);
-    let said = status["message"].as_str().unwrap_or_default();
+    let said = json::text(&status["message"]);
     let name = StatusCode::from_u16(code).ok().and_then(|code| code.canonical_reason());
     let heading = match (cause, code) {
         (Cause::Invalid, 500) => "it does not fit the schema".into(),
@@ -87,10 +87,7 @@ fn cause(code: u16, status: &Value, about: About<'_>) -> Cause {
         408 | 504 => Cause::Timeout,
         400..500 => Cause::Invalid,
         // This is how a server refuses an apply that does not fit the kind's schema.
-        500 if status["message"]
-            .as_str()
-            .is_some_and(|said| said.contains("failed to create typed patch object")) =>
-        {
+        500 if json::text(&status["message"]).contains("failed to create typed patch object") => {
             Cause::Invalid
         }
         _ => Cause::Server,
@@ -100,7 +97,7 @@ fn cause(code: u16, status: &Value, about: About<'_>) -> Cause {
 /// Only a 404 that names an object shows that the object is absent: a proxy's does not.
 fn what_is_missing(details: &Value, about: About<'_>) -> Cause {
     let is_namespace = about.kind.is_some_and(|kind| *kind == Kind::namespace());
-    if details["name"].as_str().is_none_or(str::is_empty) {
+    if json::text(&details["name"]).is_empty() {
         let always_served = is_namespace || about.kind.is_some_and(Kind::is_config);
         if always_served { Cause::Server } else { Cause::KindMissing }
     } else if about.may_create && !is_namespace && details["kind"] == "namespaces" {
@@ -111,7 +108,7 @@ fn what_is_missing(details: &Value, about: About<'_>) -> Cause {
 }
 
 fn causes(status: &Value) -> impl Iterator<Item = &Value> {
-    status["details"]["causes"].as_array().into_iter().flatten()
+    json::items(&status["details"]["causes"])
 }
 
 /// Callers replace an object because of this. So an admission policy, which names no field,

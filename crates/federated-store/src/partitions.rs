@@ -10,7 +10,7 @@ use crate::{Pool, StoreEvent, copies::Copies, kind_store::KindStore};
 
 /// Each has its own watch, and so its own position, and fails alone.
 #[derive(Debug)]
-pub(crate) struct Partitions(Vec<(Option<String>, Arc<Mutex<KindStore>>)>);
+pub(crate) struct Partitions(pub(crate) Vec<(Option<String>, Arc<Mutex<KindStore>>)>);
 
 impl Partitions {
     pub(crate) fn new(namespaces: Option<&[String]>, pool: &Pool<Observed>) -> Self {
@@ -19,10 +19,6 @@ impl Partitions {
             Some(names) => names.iter().map(|it| (Some(it.clone()), store())).collect(),
             None => vec![(None, store())],
         })
-    }
-
-    pub(crate) fn entries(&self) -> &[(Option<String>, Arc<Mutex<KindStore>>)] {
-        &self.0
     }
 
     pub(crate) fn all(&self) -> impl Iterator<Item = MutexGuard<'_, KindStore>> {

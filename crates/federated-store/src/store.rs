@@ -88,20 +88,16 @@ impl FederatedStore {
         self.members.remove(&member.member);
     }
 
-    /// Starts `kind` in `member` afresh, as unknown. An earlier writer of it no longer has any effect.
-    pub fn writer(&self, member: &MemberName, kind: &Kind) -> Writer {
-        self.writers(member, kind, None).swap_remove(0).1
-    }
-
-    /// The same with a writer for each of `namespaces`, or with one for the whole cluster.
-    fn writers(
+    /// Starts `kind` in `member` afresh, as unknown, with a writer for each of `namespaces` or one for
+    /// the whole cluster. An earlier writer of it no longer has any effect.
+    pub fn writers(
         &self,
         member: &MemberName,
         kind: &Kind,
         namespaces: Option<&[String]>,
     ) -> Vec<(Option<String>, Writer)> {
         let partitions = Partitions::new(namespaces, &self.copies);
-        let writers = partitions.entries().iter().cloned().map(|(namespace, store)| {
+        let writers = partitions.0.iter().cloned().map(|(namespace, store)| {
             let (owners, federation) = (Arc::clone(&self.owners), Arc::clone(&self.federation));
             (namespace, Writer { store, owners, kind: kind.clone(), federation, failing: None })
         });
@@ -231,7 +227,7 @@ mod tests {
     #[test]
     fn a_trim_keeps_the_owners_of_copies_that_exist() {
         let (store, kind) = (FederatedStore::new("test"), Kind::config_map());
-        let mut writer = store.writer(&"eu".into(), &kind);
+        let mut writer = store.writers(&"eu".into(), &kind, None).remove(0).1;
         let copy = |name: &str| {
             let (labels, annotations) =
                 (json!({marks::FEDERATION: "test"}), json!({marks::OWNER: name}));

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use confed_api::Labels;
 use confed_client::{Cause, Error, WatchEvent};
 use confed_cluster_registry::Stream;
-use confed_model::{Kind, ObjectKey, ResourceVersion};
+use confed_model::{Kind, ObjectKey, ResourceVersion, json::text};
 use confed_planner::{JobEnd, active_namespace_labels, copy::observe, job_end};
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -95,8 +95,7 @@ impl Writer {
 /// The sink for a watch of namespaces, which tells `notify` of their labels.
 pub(crate) fn namespace_sink(notify: impl Fn(StoreEvent)) -> impl FnMut(WatchEvent) {
     let mut listed = BTreeMap::new();
-    let name_of =
-        |object: &Value| object["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+    let name_of = |object: &Value| text(&object["metadata"]["name"]).to_owned();
     move |event| match event {
         WatchEvent::Listing => listed.clear(),
         WatchEvent::Listed(object) => {

@@ -1,7 +1,7 @@
 //! Queues in which tenants take turns.
 
 use std::{
-    collections::{HashMap, VecDeque, hash_map::Entry},
+    collections::{HashMap, VecDeque},
     hash::{Hash, Hasher},
 };
 
@@ -88,13 +88,10 @@ impl<T> Turns<T> {
     }
 
     fn queue(&mut self, tenant: Tenant) -> &mut VecDeque<T> {
-        match self.queues.entry(tenant) {
-            Entry::Occupied(queue) => queue.into_mut(),
-            Entry::Vacant(place) => {
-                self.order.push_back(place.key().clone());
-                place.insert(VecDeque::new())
-            }
-        }
+        self.queues.entry(tenant).or_insert_with_key(|tenant| {
+            self.order.push_back(tenant.clone());
+            VecDeque::new()
+        })
     }
 }
 

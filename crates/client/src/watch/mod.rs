@@ -8,7 +8,6 @@ mod supervisor;
 mod tests;
 
 use std::{
-    fmt,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll},
@@ -23,38 +22,28 @@ pub use self::metrics::WatchMetrics;
 use self::{metrics::Series, supervisor::WatchSupervisor};
 use crate::{Cluster, Error, Query};
 
-/// What a [`Watch`] reports.
-#[derive(Clone)]
+/// What a [`Watch`] reports. Its `Debug` leaves objects out, since they may be Secrets.
+#[derive(Clone, derive_more::Debug)]
 pub enum WatchEvent {
     /// A list starts. Discard what an unfinished one gave.
     Listing,
     /// An object in that list.
+    #[debug("Listed({})", _0["metadata"]["name"])]
     Listed(Value),
     /// The list is complete at this version: an object that was not in it does not exist.
+    #[debug("Synced({_0})")]
     Synced(ResourceVersion),
     /// An object was added or changed, or began to match.
+    #[debug("Applied({})", _0["metadata"]["name"])]
     Applied(Value),
     /// An object was deleted, or stopped matching. This is its last matching state.
+    #[debug("Deleted({})", _0["metadata"]["name"])]
     Deleted(Value),
     /// An attempt failed, and another follows. What is known is stale until `Resumed` or `Synced`.
+    #[debug("Failed({_0})")]
     Failed(Error),
     /// The watch is open again at its position. Whatever it missed follows.
     Resumed,
-}
-
-/// Leaves objects out, since they may be Secrets.
-impl fmt::Debug for WatchEvent {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Listing => f.write_str("Listing"),
-            Self::Listed(object) => write!(f, "Listed({})", object["metadata"]["name"]),
-            Self::Synced(version) => write!(f, "Synced({version})"),
-            Self::Applied(object) => write!(f, "Applied({})", object["metadata"]["name"]),
-            Self::Deleted(object) => write!(f, "Deleted({})", object["metadata"]["name"]),
-            Self::Failed(error) => write!(f, "Failed({error})"),
-            Self::Resumed => f.write_str("Resumed"),
-        }
-    }
 }
 
 /// A stream of [`WatchEvent`]s that never ends. It works only while it is polled.

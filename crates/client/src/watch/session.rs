@@ -58,11 +58,8 @@ impl Session {
             ("resourceVersion", &from.to_string()),
             ("timeoutSeconds", &seconds.to_string()),
         ];
-        let path = query.path(&resource, &parameters)?;
-        let (request, about) = (query.request(METADATA), About::kind(&query.kind));
         let asked = Instant::now();
-        let reply = cluster.transport().request(&path, request, OPEN_TIMEOUT, about).await;
-        let reply = reply.inspect_err(|error| cluster.discovery().note(&query.kind, error))?;
+        let reply = query.send(cluster, &resource, &parameters, METADATA, OPEN_TIMEOUT).await?;
         Ok(Self {
             resource,
             reply,

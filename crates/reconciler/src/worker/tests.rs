@@ -97,7 +97,7 @@ impl Rig {
         let (sender, done) = mpsc::unbounded_channel();
         let metrics = Metrics::register(&prometheus::Registry::new()).of_member(&member.name);
         let store = Arc::new(FederatedStore::new("test"));
-        let writer = store.writer(&member.name, &Kind::config_map());
+        let writer = store.writers(&member.name, &Kind::config_map(), None).remove(0).1;
         let inbox = Inbox::new(move |done| _ = sender.send(done));
         let mut worker = Worker::new(resource, 0, store, &Pools::default(), metrics, inbox);
         worker.connect(FakeMember::default());

@@ -2,7 +2,6 @@
 
 use std::{
     collections::BTreeMap,
-    fmt,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -26,6 +25,8 @@ type Outcome = Option<Result<Credential, Error>>;
 /// The clients of one user share it, so that a person logs in once and a refresh token is used once.
 static SHARED: Mutex<BTreeMap<String, Arc<Refreshing>>> = Mutex::new(BTreeMap::new());
 
+#[derive(derive_more::Debug)]
+#[debug("Refreshing")]
 pub(super) struct Refreshing {
     fetch: Mutex<Fetch>,
     state: Mutex<State>,
@@ -127,12 +128,6 @@ impl ResolvesClientCert for Refreshing {
 
     fn has_certs(&self) -> bool {
         self.resolve(&[], &[]).is_some()
-    }
-}
-
-impl fmt::Debug for Refreshing {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Refreshing")
     }
 }
 
