@@ -120,6 +120,13 @@ impl ConsumerIndexes {
     }
 }
 
+impl IndexReference {
+    /// Has both its indexes [watch](ConsumerIndex::watch), so that one that is not in use recovers too.
+    pub(crate) fn watch(&self, others: &BTreeSet<Kind>, client: &dyn MemberClient) {
+        self.whole.iter().chain([&self.index]).for_each(|index| index.watch(others, client));
+    }
+}
+
 impl MemberIndexes {
     /// How many namespaces have watches of their own.
     fn namespaces(&mut self) -> usize {
@@ -160,7 +167,10 @@ impl ConsumerIndex {
         for kind in wanted.filter(|kind| self.lock().kinds.get(*kind).is_none_or(is_due)) {
             let summaries = Summaries::new(kind.clone(), self.budget.clone());
             let overflowed = Arc::clone(&summaries.overflowed);
-            self.lock().kinds.insert(kind.clone(), summaries);
+            let mut contents = self.lock();
+            contents.clear(kind);
+            contents.kinds.insert(kind.clone(), summaries);
+            drop(contents);
             let mut query = Query::new(kind.clone());
             if ALWAYS_WATCHED.contains(kind) {
                 query = query.at_version("v1");
@@ -171,7 +181,9 @@ impl ConsumerIndex {
                 let mut contents = contents.lock();
                 if overflowed.get().is_none() {
                     contents.apply(&watched, event);
-                    overflowed.get().inspect(|_| contents.clear(&watched));
+                    // That frees a partial list. What is held stays: a step that is under way
+                    // would take it for deleted.
+                    overflowed.get().inspect(|_| contents.apply(&watched, WatchEvent::Listing));
                 }
             });
             watches.insert(kind.clone(), client.watch(query, sink));
@@ -418,6 +430,21 @@ mod tests {
         list(&member, "Pod", &pods);
         assert_eq!(second.lock().is_synced(true), Ok(true));
         assert_eq!(second.lock().unhealthy_pods("").count(), 40);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_update_that_does_not_fit_removes_no_workload() {
+        let member = Watched::default();
+        let index = ConsumerIndex::new(&None, &Budget::default(), &member);
+        list(&member, "Deployment", &[deployment("web", "app"), deployment("api", "app")]);
+        let heavy = deployment("web", &"x".repeat(65 << 20));
+        let mut watches = member.0.lock();
+        let watch = watches.iter_mut().find(|(query, ..)| query.kind.name() == "Deployment");
+        watch.unwrap().1(WatchEvent::Applied(heavy));
+        let contents = index.lock();
+        assert!(contents.is_synced(false).is_err());
+        let config = ObjectKey::new(Kind::config_map(), "shop", "app");
+        assert_eq!(contents.users(&config, &KeyChange::default()).len(), 2);
     }
 
     #[test]

@@ -111,7 +111,10 @@ impl Summaries {
             let weight = size_of::<Entry>() + key.name().len() + summary.weight();
             let bytes =
                 budget.clone().try_acquire_many_owned(weight.try_into().unwrap_or(u32::MAX));
-            let _bytes = bytes.inspect_err(|_| _ = overflow.set(Instant::now())).ok()?;
+            let Ok(_bytes) = bytes else {
+                _ = overflow.set(Instant::now());
+                return held.cloned();
+            };
             Some(Arc::new(Entry { summary, _bytes }))
         });
         Self { reflector, overflowed }

@@ -217,9 +217,7 @@ impl MemberCache {
         };
         self.indexes = scopes.iter().map(refer).collect();
         let kinds = Arc::clone(&context.shared.tuning.borrow().consumer_kinds);
-        for IndexReference { index, .. } in &self.indexes {
-            index.watch(&kinds, &**client);
-        }
+        self.indexes.iter().for_each(|reference| reference.watch(&kinds, &**client));
     }
 
     fn visibility(&self, spec: &Rollout, now: Timestamp) -> Visibility {
