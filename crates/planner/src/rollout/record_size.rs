@@ -97,6 +97,7 @@ impl Stepper<'_> {
     ) -> usize {
         let (mut size, whole) = (RecordSize::of(record), KeyChange::default());
         others.iter().for_each(|workload| size.add_workload(workload));
+        let may_be_rewritten: HashSet<_> = others.iter().collect();
         let is_good = record.assigned == self.state.last_good;
         for (object, origin) in record.unseen.iter().filter(|(it, _)| !member.awaits(it)) {
             let keys = record.unseen_keys.iter().find(|(it, _)| it == object);
@@ -114,6 +115,10 @@ impl Stepper<'_> {
                         self.stores.health(member, &workload, None, self.clock.now)
                 {
                     size.bytes += health.losses(object, keys).map(stored_bytes).sum::<usize>();
+                }
+                if may_lose && may_be_rewritten.contains(&workload) {
+                    let removed = keys.removed.iter().map(|key| stored_bytes((object, key)));
+                    size.bytes += removed.sum::<usize>();
                 }
                 if size.bytes > MEMBER_BYTES {
                     return size.bytes;
