@@ -76,6 +76,15 @@ impl Cluster {
 
     /// Every object that `query` matches, without `managedFields`. It fails if they take over 128 MiB.
     pub async fn collect(&self, query: &Query) -> Result<Vec<Value>, Error> {
+        self.collect_within(query, |_| Ok(())).await
+    }
+
+    /// The same, as long as `admit` accepts the bytes that they take so far.
+    pub async fn collect_within(
+        &self,
+        query: &Query,
+        admit: impl Fn(usize) -> Result<(), Error>,
+    ) -> Result<Vec<Value>, Error> {
         let (mut objects, mut size) = (Vec::new(), 0);
         for part in self.parts(query).await? {
             let mut lister = Lister::new(self, part).await?;
@@ -86,6 +95,7 @@ impl Cluster {
                     let message = format!("the server lists more than 128 MiB of {}", query.kind);
                     return Err(Error::new(Cause::Server, message));
                 }
+                admit(size)?;
                 objects.push(object);
             }
         }

@@ -32,8 +32,14 @@ const LARGEST_HEAD: u32 = 16 * 1024;
 /// Each request holds a reference, so their number is its load. It closes with the last one.
 pub(super) struct Connection {
     sender: SendRequest<Bytes>,
-    last_heard: Arc<Mutex<Instant>>,
+    liveness: Arc<Mutex<Liveness>>,
     driver: JoinHandle<()>,
+}
+
+struct Liveness {
+    last_heard: Instant,
+    /// It was closed because a ping got no answer.
+    timed_out: bool,
 }
 
 /// The body of a response.
@@ -53,16 +59,17 @@ impl Connection {
             .handshake(io)
             .await?;
         let pings = connection.ping_pong().expect("it is taken only here");
-        let last_heard = Arc::new(Mutex::new(Instant::now()));
-        let heard = Arc::clone(&last_heard);
+        let liveness =
+            Arc::new(Mutex::new(Liveness { last_heard: Instant::now(), timed_out: false }));
+        let shared = Arc::clone(&liveness);
         let driver = tokio::spawn(async move {
             tokio::select! {
                 biased;
                 _ = &mut connection => {}
-                () = until_dead(pings, &heard) => {}
+                () = until_dead(pings, &shared) => {}
             }
         });
-        Ok(Arc::new(Self { sender, last_heard, driver }))
+        Ok(Arc::new(Self { sender, liveness, driver }))
     }
 
     pub(super) fn is_closed(&self) -> bool {
@@ -90,13 +97,16 @@ impl Connection {
             _ = stream.send_data(body, true);
         }
         let response = response.await.map_err(|error| self.failure(error))?;
-        *self.last_heard.lock() = Instant::now();
+        self.liveness.lock().last_heard = Instant::now();
         Ok(response.map(|stream| Body { stream, connection: self }))
     }
 
     fn failure(&self, error: h2::Error) -> Failure {
-        if self.last_heard.lock().elapsed() >= 2 * PING {
-            let error = Error::new(Cause::Timeout, "the server does not answer pings");
+        if self.liveness.lock().timed_out {
+            let error = Error::new(
+                Cause::Timeout,
+                "the connection broke: the server does not answer pings",
+            );
             return Failure { may_repeat: false, error: error.into() };
         }
         // By these the server promises that it did not act on the request (RFC 9113, section 8.7).
@@ -112,7 +122,7 @@ impl Body {
     ) -> Poll<Option<Result<Bytes, h2::Error>>> {
         let chunk = ready!(self.stream.poll_data(cx));
         if let Some(Ok(data)) = &chunk {
-            *self.connection.last_heard.lock() = Instant::now();
+            self.connection.liveness.lock().last_heard = Instant::now();
             // It fails only for more than was received.
             _ = self.stream.flow_control().release_capacity(data.len());
         }
@@ -121,8 +131,8 @@ impl Body {
 }
 
 /// Pings the server whenever it has been silent, and returns once it stays so.
-async fn until_dead(mut pings: PingPong, last_heard: &Mutex<Instant>) {
-    let silent_since = || *last_heard.lock();
+async fn until_dead(mut pings: PingPong, liveness: &Mutex<Liveness>) {
+    let silent_since = || liveness.lock().last_heard;
     loop {
         let since = silent_since();
         sleep_until(since + PING).await;
@@ -136,9 +146,9 @@ async fn until_dead(mut pings: PingPong, last_heard: &Mutex<Instant>) {
             match timeout(PING, &mut pong).await {
                 Ok(Ok(_)) => break,
                 Err(_) if silent_since() > since => {}
-                _ => return,
+                ended => return liveness.lock().timed_out = ended.is_err(),
             }
         }
-        *last_heard.lock() = Instant::now();
+        liveness.lock().last_heard = Instant::now();
     }
 }

@@ -12,7 +12,7 @@ use confed_federated_updater::MemberUpdater;
 use confed_live::member::{
     self as requests, MemberApi, Rehearsed, Remedy, diagnose, get, rehearse,
 };
-use confed_model::{Action, Kind, ObjectKey, Operation, Outcome, WARNINGS, marks};
+use confed_model::{Action, Kind, ObjectKey, Operation, Outcome, WARNINGS, budget::weight, marks};
 use confed_planner::{
     Inspection, JobEnd, Live, Step, Write, copy::observe, is_being_established, is_definition,
     source_namespace_exists,
@@ -87,12 +87,12 @@ impl MemberApi for Executor {
         if writes {
             self.connection.note_write();
         }
-        self.replies.admit(&reply)?;
+        self.replies.admit(weight(&reply))?;
         Ok(reply)
     }
 
     async fn collect(&self, query: &Query) -> Result<Vec<Value>, Error> {
-        self.connection.cluster.collect(query).await
+        self.connection.cluster.collect_within(query, |bytes| self.replies.admit(bytes)).await
     }
 }
 
@@ -109,7 +109,7 @@ impl Executor {
     }
 
     async fn write(&self, key: &ObjectKey, mut write: Box<Write>) -> Result<Done, Error> {
-        write.live().map_or(Ok(()), |live| self.replies.admit(live))?;
+        self.replies.admit(write.live().map_or(0, weight))?;
         if write.create_namespace {
             self.ensure_namespace(key.namespace()).await?;
         }

@@ -5,11 +5,9 @@
 use std::{cell::RefCell, sync::Arc};
 
 use confed_client::{Cause, Error};
-use confed_model::budget::weight;
-use serde_json::Value;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// For the heaviest object of each task together. A task holds only a few at a time.
+/// For the heaviest reply of each task together. A task holds only a few at a time.
 const BUDGET_MIB: usize = 128;
 
 tokio::task_local! {
@@ -32,12 +30,12 @@ impl ReplyBudget {
         TAKEN.scope(RefCell::default(), task)
     }
 
-    /// Lets the present task hold `object`. It does not wait, since the object is in memory already.
-    pub(super) fn admit(&self, object: &Value) -> Result<(), Error> {
+    /// Lets the present task hold a reply of so many `bytes`. It does not wait, since that is in memory already.
+    pub(super) fn admit(&self, bytes: usize) -> Result<(), Error> {
         let take = |taken: &RefCell<Vec<OwnedSemaphorePermit>>| {
             let mut taken = taken.borrow_mut();
             let held = taken.iter().map(OwnedSemaphorePermit::num_permits).sum();
-            let more = (weight(object) >> 10).saturating_sub(held).try_into().ok()?;
+            let more = (bytes >> 10).saturating_sub(held).try_into().ok()?;
             if more > 0 {
                 taken.push(Arc::clone(&self.0).try_acquire_many_owned(more).ok()?);
             }
@@ -60,19 +58,19 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn tasks_past_the_budget_are_refused_until_others_end() {
-        let (budget, heavy) = (ReplyBudget::default(), Value::from("x".repeat(50 << 20)));
+        let (budget, heavy) = (ReplyBudget::default(), 50 << 20);
         let budget = &budget;
-        let task = |object| {
+        let task = |bytes| {
             ReplyBudget::scope(async move {
                 // To read the same again takes nothing more.
-                let admitted = (0..5).try_for_each(|_| budget.admit(object));
+                let admitted = (0..5).try_for_each(|_| budget.admit(bytes));
                 tokio::time::sleep(Duration::from_secs(1)).await;
                 admitted.is_ok()
             })
         };
-        let light = Value::from("x".repeat(1 << 20));
-        let admitted = join_all([&heavy, &heavy, &heavy, &light].map(task)).await;
+        let light = 1 << 20;
+        let admitted = join_all([heavy, heavy, heavy, light].map(task)).await;
         assert_eq!(admitted, [true, true, false, true]);
-        assert!(task(&heavy).await);
+        assert!(task(heavy).await);
     }
 }
