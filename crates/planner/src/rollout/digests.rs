@@ -8,6 +8,9 @@ use serde_json::{Value, json};
 use super::{KeyChange, workload_kinds};
 use crate::{Content, Member, copy::Body};
 
+/// What a key takes besides its name.
+const KEY_BYTES: usize = 64;
+
 /// The ConfigMaps, Secrets and workloads of some content, as rendered for a member.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -24,8 +27,8 @@ pub struct ContentDigests {
 pub struct CopyDigests {
     /// The digest of its data or its pod template. Labels and annotations restart nothing.
     pub data: Digest,
-    /// The digest of each value of a ConfigMap or Secret.
-    keys: Arc<BTreeMap<String, Digest>>,
+    /// The digest of each value of a ConfigMap or Secret, unless there was no room for them.
+    keys: Option<Arc<BTreeMap<String, Digest>>>,
     /// The digest that the copy is marked with.
     pub body: Digest,
     /// For a workload: the digest of its pod template as it is written now, and every mark under
@@ -41,7 +44,7 @@ impl CopyDigests {
         let values = json::data(object).filter(|_| key.kind().is_config());
         let keys = values
             .map(|(section, name, value)| (name.to_owned(), Digest::of(&json!([section, value]))));
-        let (data, keys) = (Self::data_of(key, object), Arc::new(keys.collect()));
+        let (data, keys) = (Self::data_of(key, object), Some(Arc::new(keys.collect())));
         Self { data, keys, body, written: None, ordered: false }
     }
 
@@ -66,10 +69,23 @@ impl CopyDigests {
         template(self) != template(before) && !is_same
     }
 
-    /// How the keys differ from those of `before`.
+    /// Takes the bytes of its keys from `room`. If they do not fit, it keeps none of them.
+    pub fn within(mut self, room: &mut usize) -> Self {
+        let names = self.keys.iter().flat_map(|keys| keys.keys());
+        match room.checked_sub(names.map(|name| KEY_BYTES + name.len()).sum()) {
+            Some(left) => *room = left,
+            None => self.keys = None,
+        }
+        self
+    }
+
+    /// How the keys differ from those of `before`. Where they are not known, all do.
     pub fn change_from(&self, before: &Self) -> KeyChange {
-        let removed = || before.keys.keys().filter(|key| !self.keys.contains_key(*key)).cloned();
-        let written = self.keys.iter().filter(|(key, value)| before.keys.get(*key) != Some(value));
+        let (Some(keys), Some(before)) = (&self.keys, &before.keys) else {
+            return KeyChange::default();
+        };
+        let removed = || before.keys().filter(|key| !keys.contains_key(*key)).cloned();
+        let written = keys.iter().filter(|(key, value)| before.get(*key) != Some(value));
         let changed = written.map(|(key, _)| key.clone()).chain(removed());
         KeyChange { changed: Some(changed.collect()), removed: removed().map(Some).collect() }
     }

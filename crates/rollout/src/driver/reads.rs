@@ -11,6 +11,7 @@ use confed_planner::{
 };
 use futures::{FutureExt, StreamExt, TryStreamExt, future::OptionFuture, stream};
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use tokio::{
     sync::{
         Semaphore,
@@ -25,6 +26,8 @@ use crate::{MemberClient, catalog::ByName, consumers::ConsumerIndex};
 
 const READS_IN_FLIGHT: usize = 4;
 const CHECKS_IN_FLIGHT: usize = 8;
+/// For the key names in the copies of one member. They are held, and may be stored with the state.
+const KEY_NAME_BYTES: usize = 4 << 20;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// A member that takes longer than this to answer counts as having been unreachable.
 const VERSION_TIMEOUT: Duration = Duration::from_secs(3);
@@ -193,13 +196,14 @@ fn is_refusal(error: &Error) -> bool {
 }
 
 async fn read_copies(client: Arc<dyn MemberClient>, keys: Vec<ObjectKey>) -> Result<Answer, Error> {
-    let client = &*client;
+    let (client, room) = (&*client, &Mutex::new(KEY_NAME_BYTES));
     let reads = stream::iter(keys).map(|key| async move {
         let copy = match client.get(&key).await {
             Ok(Some(object)) => {
                 let mark = object["metadata"]["annotations"][marks::DIGEST].as_str();
                 let mark = mark.and_then(Digest::parse);
                 let digests = CopyDigests::of(&key, &object, mark.unwrap_or(Digest::of_bytes(b"")));
+                let digests = digests.within(&mut room.lock());
                 LiveCopy::Present { digests, marked: mark.is_some() }
             }
             Ok(None) => LiveCopy::Absent,

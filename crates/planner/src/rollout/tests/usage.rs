@@ -50,3 +50,13 @@ fn a_summary_does_not_grow_with_the_product_of_mounts_and_sources() {
     assert!(workload.weight() < 2 << 20, "{}", workload.weight());
     assert_eq!(workload.uses().count(), 2000);
 }
+
+#[test]
+fn a_copy_whose_key_names_do_not_fit_changes_as_a_whole() {
+    let app = ObjectKey::new(Kind::config_map(), "shop", "app");
+    let entry = |data: Value| CopyDigests::of(&app, &json!({"data": data}), Digest::of_bytes(b""));
+    let (new, live, mut room) = (entry(json!({"a": "1"})), entry(json!({"a": "1", "b": "1"})), 200);
+    let first = new.change_from(&live.clone().within(&mut room));
+    assert_eq!(first.removed, [Some("b".to_owned())].into());
+    assert_eq!(new.change_from(&live.within(&mut room)), KeyChange::default());
+}
