@@ -81,7 +81,7 @@ impl Connection {
     }
 
     pub(super) async fn send(
-        self: Arc<Self>,
+        self: &Arc<Self>,
         request: Request<Bytes>,
     ) -> Result<Response<Body>, Failure> {
         let (mut head, body) = request.into_parts();
@@ -98,7 +98,7 @@ impl Connection {
         }
         let response = response.await.map_err(|error| self.failure(error))?;
         self.liveness.lock().last_heard = Instant::now();
-        Ok(response.map(|stream| Body { stream, connection: self }))
+        Ok(response.map(|stream| Body { stream, connection: Arc::clone(self) }))
     }
 
     fn failure(&self, error: h2::Error) -> Failure {

@@ -76,7 +76,7 @@ impl Pool {
             }
             let sent = match checkout {
                 Checkout::Shared(connection) => {
-                    let sent = connection.clone().send(request.clone()).await;
+                    let sent = connection.send(request.clone()).await;
                     if sent.as_ref().is_err_and(|failure| failure.may_repeat) {
                         self.state.lock().shared.retain(|other| !Arc::ptr_eq(other, &connection));
                     }
