@@ -436,11 +436,13 @@ mod tests {
     async fn an_update_that_does_not_fit_removes_no_workload() {
         let member = Watched::default();
         let index = ConsumerIndex::new(&None, &Budget::default(), &member);
-        list(&member, "Deployment", &[deployment("web", "app"), deployment("api", "app")]);
-        let heavy = deployment("web", &"x".repeat(65 << 20));
         let mut watches = member.0.lock();
         let watch = watches.iter_mut().find(|(query, ..)| query.kind.name() == "Deployment");
-        watch.unwrap().1(WatchEvent::Applied(heavy));
+        let (sink, heavy) = (&mut watch.unwrap().1, "x".repeat(65 << 20));
+        sink(WatchEvent::Synced(1.into()));
+        for (name, config) in [("web", "app"), ("api", "app"), ("web", &heavy)] {
+            sink(WatchEvent::Applied(deployment(name, config)));
+        }
         let contents = index.lock();
         assert!(contents.is_synced(false).is_err());
         let config = ObjectKey::new(Kind::config_map(), "shop", "app");
