@@ -56,6 +56,8 @@ impl Connection {
             .initial_window_size(STREAM_WINDOW)
             .initial_connection_window_size(STREAM_WINDOW * MOST_STREAMS as u32)
             .max_header_list_size(LARGEST_HEAD)
+            // A table would take 7 KiB, mostly for audit IDs that never come again.
+            .header_table_size(0)
             .handshake(io)
             .await?;
         let pings = connection.ping_pong().expect("it is taken only here");
