@@ -4,14 +4,13 @@
 //! costs its member one pointer.
 
 use std::{
-    borrow::Borrow,
-    collections::HashMap,
-    hash::{Hash, Hasher},
+    hash::{BuildHasher, RandomState},
     sync::Arc,
 };
 
 use confed_model::ObjectKey;
 use dashmap::DashMap;
+use hashbrown::HashTable;
 
 /// How many different values of one key can be shared at a time.
 const VARIANTS: usize = 8;
@@ -41,7 +40,8 @@ impl<V> Clone for Pool<V> {
 impl<V> Pool<V> {
     /// An empty map that shares its entries with the pool's others.
     pub fn map<Own>(&self) -> SharedMap<V, Own> {
-        SharedMap { entries: HashMap::new(), pool: self.clone() }
+        let (entries, positions, hasher) = Default::default();
+        SharedMap { entries, positions, hasher, pool: self.clone() }
     }
 
     fn share(&self, key: &ObjectKey, value: V) -> Arc<Entry<V>>
@@ -79,7 +79,10 @@ fn is_used<V>(entry: &Arc<Entry<V>>) -> bool {
 /// A map from keys to a shared `V`, and to an `Own` part that differs between maps.
 #[derive(Debug)]
 pub struct SharedMap<V, Own = ()> {
-    entries: HashMap<ByKey<V>, Own>,
+    entries: Vec<(Arc<Entry<V>>, Own)>,
+    /// Where each key is in `entries`. A table can be more than half empty, so its slots are kept small.
+    positions: HashTable<u32>,
+    hasher: RandomState,
     pool: Pool<V>,
 }
 
@@ -97,25 +100,47 @@ impl<V: PartialEq, Own> SharedMap<V, Own> {
 
     /// What is at `key`.
     pub fn get(&self, key: &ObjectKey) -> Option<(&V, &Own)> {
-        self.entries.get_key_value(key).map(|(entry, own)| (&entry.0.value, own))
+        let (entry, own) = &self.entries[self.position(key)?];
+        Some((&entry.value, own))
+    }
+
+    fn position(&self, key: &ObjectKey) -> Option<usize> {
+        let is_key = |at: &u32| self.entries[*at as usize].0.key == *key;
+        self.positions.find(self.hasher.hash_one(key), is_key).map(|at| *at as usize)
     }
 
     /// Sets what is at `key`.
     pub fn insert(&mut self, key: &ObjectKey, value: V, own: Own) {
-        let entry = self.pool.share(key, value);
-        // An insert alone would keep the map's old key, which holds the old value.
-        self.remove(key);
-        self.entries.insert(ByKey(entry), own);
+        let new = (self.pool.share(key, value), own);
+        if let Some(at) = self.position(key) {
+            return self.pool.release(std::mem::replace(&mut self.entries[at], new).0);
+        }
+        let Self { entries, positions, hasher, .. } = self;
+        let rehash = |at: &u32| hasher.hash_one(&entries[*at as usize].0.key);
+        positions.insert_unique(hasher.hash_one(key), entries.len() as u32, rehash);
+        entries.push(new);
     }
 
     /// Returns whether there was anything at `key`.
     pub fn remove(&mut self, key: &ObjectKey) -> bool {
-        self.entries.remove_entry(key).map(|(entry, _)| self.pool.release(entry.0)).is_some()
+        let Self { entries, positions, hasher, pool } = self;
+        let is_key = |at: &u32| entries[*at as usize].0.key == *key;
+        let Ok(found) = positions.find_entry(hasher.hash_one(key), is_key) else { return false };
+        let (at, _) = found.remove();
+        pool.release(entries.swap_remove(at as usize).0);
+        // The last entry has taken its place.
+        if let Some((moved, _)) = entries.get(at as usize) {
+            let was_last = |it: &u32| *it as usize == entries.len();
+            *positions
+                .find_mut(hasher.hash_one(&moved.key), was_last)
+                .expect("it has a position") = at;
+        }
+        true
     }
 
     /// The entries, in any order.
     pub fn iter(&self) -> impl Iterator<Item = (&ObjectKey, &V, &Own)> {
-        self.entries.iter().map(|(entry, own)| (&entry.0.key, &entry.0.value, own))
+        self.entries.iter().map(|(entry, own)| (&entry.key, &entry.value, own))
     }
 
     /// The keys, in any order.
@@ -137,7 +162,9 @@ impl<V: PartialEq, Own> SharedMap<V, Own> {
     pub fn shrink_if_sparse(&mut self) -> bool {
         let is_sparse = self.entries.capacity() > 64.max(self.len() * 3);
         if is_sparse {
-            self.entries.shrink_to_fit();
+            let Self { entries, positions, hasher, .. } = self;
+            entries.shrink_to_fit();
+            positions.shrink_to_fit(|at| hasher.hash_one(&entries[*at as usize].0.key));
         }
         is_sparse
     }
@@ -145,30 +172,7 @@ impl<V: PartialEq, Own> SharedMap<V, Own> {
 
 impl<V, Own> Drop for SharedMap<V, Own> {
     fn drop(&mut self) {
-        self.entries.drain().for_each(|(entry, _)| self.pool.release(entry.0));
-    }
-}
-
-#[derive(Debug)]
-struct ByKey<V>(Arc<Entry<V>>);
-
-impl<V> Borrow<ObjectKey> for ByKey<V> {
-    fn borrow(&self) -> &ObjectKey {
-        &self.0.key
-    }
-}
-
-impl<V> PartialEq for ByKey<V> {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.key == other.0.key
-    }
-}
-
-impl<V> Eq for ByKey<V> {}
-
-impl<V> Hash for ByKey<V> {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.0.key.hash(state);
+        self.entries.drain(..).for_each(|(entry, _)| self.pool.release(entry));
     }
 }
 
@@ -196,6 +200,25 @@ mod tests {
         assert!((0..100).all(|n| std::ptr::eq(held(n), held(n % 3))));
         maps[0].insert(&key(), 7, 70);
         assert_eq!([0, 3].map(|n| maps[n].get(&key())), [Some((&7, &70)), Some((&0, &3))]);
+    }
+
+    #[test]
+    fn it_agrees_with_a_plain_map() {
+        let (mut map, mut plain) = (SharedMap::default(), std::collections::HashMap::new());
+        let key = |n: usize| ObjectKey::new(Kind::secret(), "shop", &(n % 301).to_string());
+        for n in 0..6000 {
+            // It fills, and then mostly drains.
+            if n % 7 < if n < 3000 { 6 } else { 1 } {
+                map.insert(&key(n * n + n / 5), n % 3, n);
+                plain.insert(key(n * n + n / 5), (n % 3, n));
+            } else {
+                assert_eq!(map.remove(&key(n * 13)), plain.remove(&key(n * 13)).is_some());
+            }
+            map.shrink_if_sparse();
+            assert_eq!(map.get(&key(n)), plain.get(&key(n)).map(|(value, own)| (value, own)));
+        }
+        assert_eq!(map.len(), plain.len());
+        assert!(map.iter().all(|(key, value, own)| plain[key] == (*value, *own)));
     }
 
     #[test]

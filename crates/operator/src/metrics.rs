@@ -43,9 +43,13 @@ impl Metrics {
     /// The exposition text: the process's metrics, and those of the term if it leads.
     pub(crate) fn render(&self, term: Option<&Registry>) -> prometheus::Result<String> {
         self.leader.set(term.is_some().into());
-        let mut text = String::new();
+        let registries = [&self.registry].into_iter().chain(term);
+        let families: Vec<_> = registries.flat_map(Registry::gather).collect();
+        // Room that is not used costs nothing, and growing would hold the text twice.
+        let series: usize = families.iter().map(|family| family.get_metric().len()).sum();
+        let mut text = String::with_capacity(series * 256);
         // One at a time, so that a large fleet's samples are freed as its text grows.
-        for family in [&self.registry].into_iter().chain(term).flat_map(Registry::gather) {
+        for family in families {
             TextEncoder::new().encode_utf8(&[family], &mut text)?;
         }
         Ok(text)
